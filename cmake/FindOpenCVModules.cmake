@@ -1,0 +1,20 @@
+# Finds single OpenCV modules as OpenCV::<module>. OpenCV's own config package is not used, because
+# Debian ships it only with libopencv-dev, which pulls in every module.
+
+find_path(OpenCVModules_INCLUDE_DIR opencv2/core.hpp PATH_SUFFIXES opencv4 opencv5)
+foreach(module IN LISTS OpenCVModules_FIND_COMPONENTS)
+  find_library(OpenCVModules_${module}_LIBRARY opencv_${module})
+  if(OpenCVModules_INCLUDE_DIR AND OpenCVModules_${module}_LIBRARY)
+    set(OpenCVModules_${module}_FOUND TRUE)
+    if(NOT TARGET OpenCV::${module})
+      add_library(OpenCV::${module} UNKNOWN IMPORTED GLOBAL)
+      set_target_properties(OpenCV::${module} PROPERTIES
+        IMPORTED_LOCATION ${OpenCVModules_${module}_LIBRARY}
+        INTERFACE_INCLUDE_DIRECTORIES ${OpenCVModules_INCLUDE_DIR})
+    endif()
+  endif()
+endforeach()
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(OpenCVModules REQUIRED_VARS OpenCVModules_INCLUDE_DIR
+                                  HANDLE_COMPONENTS)

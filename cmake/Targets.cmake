@@ -1,0 +1,45 @@
+# Compiler settings, and the helper that declares the project's libraries.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(NPUSCOPE_CCACHE ccache)
+if(NPUSCOPE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${NPUSCOPE_CCACHE})
+endif()
+
+# Only the kernels gain from -O3, and ask for it. Everything else builds faster without.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+function(npuscope_configure target)
+  # Private headers are included by their path from the project's root.
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  # A fused multiply-add rounds once, not twice: results would differ between platforms.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow
+                                           -Wno-missing-field-initializers)
+  # GCC 12 reports overlaps in std::string that cannot happen (GCC bug 105329).
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  if(NPUSCOPE_WERROR)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+endfunction()
+
+# npuscope_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
+# declares npuscope::NAME. Its public headers are in the include/ folder of its top-level folder.
+function(npuscope_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  set(target npuscope_${name})
+  add_library(${target} STATIC ${ARG_SOURCES})
+  add_library(npuscope::${name} ALIAS ${target})
+  npuscope_configure(${target})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX REPLACE "/.*" "" folder ${folder})
+  target_include_directories(${target}
+                             PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,1 @@
+npuscope_library(graph SOURCES files.cpp network.cpp tensor_type.cpp)

@@ -1,0 +1,1 @@
+npuscope_library(runtime SOURCES tensor.cpp PUBLIC npuscope::graph)

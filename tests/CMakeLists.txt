@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_library(npuscope_test_support STATIC support/files.cpp)
+npuscope_configure(npuscope_test_support)
+target_link_libraries(npuscope_test_support PUBLIC npuscope::runtime GTest::gmock GTest::gtest)
+target_compile_definitions(npuscope_test_support PRIVATE NPUSCOPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# npuscope_test(NAME SOURCES file... LINK target...) declares the test program NAME_test.
+function(npuscope_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  npuscope_configure(${name}_test)
+  # Test code builds in half the time without optimization, and the work is in the libraries.
+  target_compile_options(${name}_test PRIVATE -O0)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(${name}_test PRIVATE ${ARG_LINK} npuscope_test_support GTest::gtest_main)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()
+
+add_subdirectory(harness)
