@@ -11,9 +11,18 @@ include(Targets)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+find_package(hwy REQUIRED)
+
+# The kernels keep vectors in arrays, which those of no fixed size (SVE, RISC-V) do not allow.
+add_library(npuscope_highway INTERFACE)
+target_link_libraries(npuscope_highway INTERFACE hwy::hwy)
+target_compile_definitions(npuscope_highway INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 add_subdirectory(graph)
+add_subdirectory(passes)
 add_subdirectory(runtime)
+add_subdirectory(devices)
 add_subdirectory(harness)
 
 if(NPUSCOPE_TESTS)

@@ -43,3 +43,10 @@ function(npuscope_library name)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_link_libraries(${target} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
+
+# Marks source files of the current folder as inner loops. The two -fno flags change no result; they
+# let loops with comparisons and square roots vectorize.
+function(npuscope_kernels)
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math;-fno-math-errno")
+endfunction()

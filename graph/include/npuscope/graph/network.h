@@ -142,4 +142,14 @@ std::int64_t count_macs(const Network& network);
 /// one; `npuscope::evaluate` in session.h is the usual choice.
 using Evaluator = std::function<std::vector<Constant>(const Network&)>;
 
+/// The least and greatest number that a value took. Both are NaN if it held a NaN.
+struct Range {
+  float min = 0;
+  float max = 0;
+};
+
+/// Runs a float network on typical inputs, and gives a Range for each ValueId. Quantization is
+/// handed one; calibration.h makes them.
+using Calibrator = std::function<std::vector<Range>(const Network&)>;
+
 }  // namespace npuscope

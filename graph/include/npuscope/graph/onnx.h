@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "npuscope/graph/network.h"
+
+// The target npuscope::onnx.
+
+namespace npuscope {
+
+struct OnnxOptions {
+  /// Sizes for symbolic dimensions, by name. An input's first dimension defaults to 1.
+  std::map<std::string, std::int64_t> dims;
+  /// Whole shapes, by input name.
+  std::map<std::string, Shape> shapes;
+  /// Asked for what the caller will feed an input, by index and name, when the model leaves
+  /// something open that only that can settle: a dynamic dimension, or an input that decides a
+  /// shape. Gives a constant value, or nothing. The network is then right only for such an input.
+  std::function<std::optional<Value>(std::size_t, const std::string&)> sample_input;
+};
+
+/// Reads a model into the parsed stage, with static shapes and constants folded. The network is
+/// named after the file. Throws InputError, which lists all unsupported ops at once.
+Network read_onnx(const std::filesystem::path& path, const Evaluator& evaluate,
+                  const OnnxOptions& options = {});
+
+/// Reads a serialized TensorProto, as in ONNX's test data sets, as a constant value.
+Value read_onnx_tensor(const std::filesystem::path& path);
+
+/// The op types that `read_onnx` takes, sorted. Those of another domain are `domain.Type`.
+Strings supported_onnx_ops();
+
+}  // namespace npuscope

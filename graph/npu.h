@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "graph/ops/schema.h"
+
+// What the reference NPU can run, and the form that it keeps tensors in.
+
+namespace npuscope {
+
+/// Why the NPU cannot run this op in integers, whatever its scales; empty if it can. The op may
+/// still be in float.
+std::string npu_refusal(const OpView& view);
+
+/// For an op that the NPU can run: the axis that its feature maps must be tiled on, or -1 if any
+/// will do, as long as it is the same for all of them.
+int npu_axis(const OpView& view, const TensorType& feature_map);
+
+/// The NPU's layout for `shape`. The tile is the least power of two from 4 to 32 that holds `axis`.
+Layout npu_layout(const Shape& shape, int axis);
+
+/// Whether a quantized op can follow the first op of a hard op, working in place on its result.
+bool is_pointwise(const OpView& view);
+
+/// How many of the op's first inputs can be feature maps. The rest are constants.
+std::size_t feature_input_count(const Op& op);
+
+}  // namespace npuscope

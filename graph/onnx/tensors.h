@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "npuscope/graph/network.h"
+
+namespace npuscope::proto {
+class TensorProto;
+}
+
+namespace npuscope::onnx {
+
+/// ONNX's code for float64. Inside a model we compute such values in float32.
+inline constexpr std::int64_t float64_code = 11;
+
+/// Throws InputError for a type that we lack, float64 included.
+DType dtype_from_code(std::int64_t code);
+
+/// The tensor as a constant value, with float64 narrowed to float32. External data is looked for
+/// inside `folder`.
+Value decode_tensor(const proto::TensorProto& tensor, const std::filesystem::path& folder);
+
+}  // namespace npuscope::onnx

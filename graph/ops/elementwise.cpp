@@ -1,0 +1,185 @@
+// Ops that work element by element, with NumPy's broadcasting.
+
+#include "graph/errors.h"
+#include "graph/numbers.h"
+#include "graph/ops/schema.h"
+
+namespace npuscope {
+namespace {
+
+void require_number(const OpView& view, std::size_t index) {
+  const DType dtype = view.dtype(index);
+  require(dtype != DType::boolean && dtype != DType::float16, "input {} cannot be {}", index,
+          to_string(dtype));
+}
+
+Types infer_float(const OpView& view) {
+  view.require_floats();
+  return {{DType::float32, view.shape()}};
+}
+
+Types infer_number(const OpView& view) {
+  require_number(view, 0);
+  return {{view.dtype(), view.shape()}};
+}
+
+Types infer_gelu(const OpView& view) {
+  const std::string form = view.op.get_string("approximate", "none");
+  require(form == "none" || form == "tanh", "approximate='{}' is not supported", form);
+  return infer_float(view);
+}
+
+Types infer_float_test(const OpView& view) {
+  view.require_floats();
+  return {{DType::boolean, view.shape()}};
+}
+
+Types infer_not(const OpView& view) {
+  view.require_dtype(0, DType::boolean);
+  return {{DType::boolean, view.shape()}};
+}
+
+Types infer_power(const OpView& view) {
+  require_number(view, 0);
+  require_number(view, 1);
+  return {{view.dtype(), broadcast_shapes(view.shape(0), view.shape(1))}};
+}
+
+Types infer_arithmetic(const OpView& view) {
+  view.require_dtype(1, view.dtype());
+  return infer_power(view);
+}
+
+Types infer_mod(const OpView& view) {
+  require(!is_float(view.dtype()) || view.op.get_int("fmod") != 0, "floats need fmod=1");
+  return infer_arithmetic(view);
+}
+
+Types infer_prelu(const OpView& view) {
+  view.require_floats();
+  return infer_power(view);
+}
+
+Types infer_comparison(const OpView& view) {
+  view.require_dtype(1, view.dtype());
+  require(view.dtype() != DType::float16, "the inputs cannot be float16");
+  return {{DType::boolean, broadcast_shapes(view.shape(0), view.shape(1))}};
+}
+
+Types infer_logic(const OpView& view) {
+  view.require_dtype(0, DType::boolean);
+  return infer_comparison(view);
+}
+
+Types infer_where(const OpView& view) {
+  view.require_dtype(0, DType::boolean);
+  view.require_dtype(2, view.dtype(1));
+  return {{view.dtype(1),
+           broadcast_shapes(view.shape(0), broadcast_shapes(view.shape(1), view.shape(2)))}};
+}
+
+Types infer_convert(const OpView& view) {
+  return {{parse_dtype(view.op.get_string("to")), view.shape()}};
+}
+
+/// The table has an entry for every stored value of the input, from the lowest up.
+Types infer_lookup(const OpView& view) {
+  require(view.input(0).quantization && view.is_constant(1),
+          "it needs a quantized input and a table");
+  const Shape entries = {std::int64_t{1} << (8 * element_bytes(view.input(0).dtype))};
+  require(view.shape(1) == entries, "its table must have {} entries", entries[0]);
+  return {{DType::float32, view.shape()}};
+}
+
+/// Checks a scale and its zero point, which are per tensor, per axis or per block.
+void check_scale(const OpView& view) {
+  view.require_dtype(1, DType::float32);
+  const std::int64_t count = element_count(view.shape(1));
+  require(!view.op.has_input(2) || element_count(view.shape(2)) == count,
+          "the scale and the zero point differ in size");
+  const std::int64_t block = view.op.get_int("block_size");
+  if (count == 1 && block == 0) return;
+  const int axis = view.axis(1);
+  Shape expected = {view.shape()[axis]};
+  if (block != 0) {
+    require(block > 0 && block < (1 << 30), "block_size {} is not valid", block);
+    expected = view.shape();
+    expected[axis] = ceil_div(expected[axis], block);
+  }
+  require(view.shape(1) == expected, "the scale has the shape {}, not {}", to_string(view.shape(1)),
+          to_string(expected));
+}
+
+Types infer_quantize_linear(const OpView& view) {
+  view.require_dtype(0, DType::float32);
+  check_scale(view);
+  const DType dtype =
+      view.op.has_input(2) ? view.dtype(2) : parse_dtype(view.op.get_string("to", "uint8"));
+  require(!is_float(dtype) && dtype != DType::boolean && element_bytes(dtype) <= 2,
+          "quantizing to {} is not supported", to_string(dtype));
+  return {{dtype, view.shape()}};
+}
+
+Types infer_dequantize_linear(const OpView& view) {
+  const DType dtype = view.dtype();
+  require(dtype == DType::int32 ||
+              (!is_float(dtype) && dtype != DType::boolean && element_bytes(dtype) <= 2),
+          "dequantizing {} is not supported", to_string(dtype));
+  if (view.op.has_input(2)) view.require_dtype(2, dtype);
+  check_scale(view);
+  return {{DType::float32, view.shape()}};
+}
+
+Types infer_dynamic_quantize(const OpView& view) {
+  view.require_floats();
+  return {{DType::uint8, view.shape()}, {DType::float32, {}}, {DType::uint8, {}}};
+}
+
+}  // namespace
+
+Schemas elementwise_schemas() {
+  constexpr OpClass each = OpClass::elementwise;
+  Schemas schemas = {
+      {"Celu", each, 1, 1, {"alpha"}, infer_float},
+      {"Clip", each, 1, 1, {"min", "max"}, infer_float},
+      {"Elu", each, 1, 1, {"alpha"}, infer_float},
+      {"Gelu", each, 1, 1, {"approximate"}, infer_gelu},
+      {"HardSigmoid", each, 1, 1, {"alpha", "beta"}, infer_float},
+      {"LeakyRelu", each, 1, 1, {"alpha"}, infer_float},
+      {"Selu", each, 1, 1, {"alpha", "gamma"}, infer_float},
+      {"Shrink", each, 1, 1, {"bias", "lambd"}, infer_float},
+      {"ThresholdedRelu", each, 1, 1, {"alpha"}, infer_float},
+      {"IsInf", each, 1, 1, {"detect_negative", "detect_positive"}, infer_float_test},
+      {"IsNaN", each, 1, 1, {}, infer_float_test},
+      {"Not", each, 1, 1, {}, infer_not},
+      {"Mod", each, 2, 2, {"fmod"}, infer_mod},
+      {"Pow", each, 2, 2, {}, infer_power},
+      {"PRelu", each, 2, 2, {}, infer_prelu},
+      {"Where", each, 3, 3, {}, infer_where},
+      // ONNX's Cast. That name belongs to the op at the NPU's boundary.
+      {"Convert", each, 1, 1, {"to"}, infer_convert},
+      {"Lookup", OpClass::other, 2, 2, {}, infer_lookup},
+      {"QuantizeLinear", OpClass::other, 2, 3, {"axis", "block_size", "to"}, infer_quantize_linear},
+      {"DequantizeLinear", OpClass::other, 2, 3, {"axis", "block_size"}, infer_dequantize_linear},
+      {"DynamicQuantizeLinear", OpClass::other, 1, 1, {}, infer_dynamic_quantize},
+  };
+  for (const char* type :
+       {"Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish", "Reciprocal",
+        "Round", "Sigmoid", "Sin", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh"}) {
+    schemas.push_back({type, each, 1, 1, {}, infer_float});
+  }
+  for (const char* type : {"Abs", "Neg", "Relu", "Sign"}) {
+    schemas.push_back({type, each, 1, 1, {}, infer_number});
+  }
+  for (const char* type : {"Add", "Div", "Max", "Min", "Mul", "Sub"}) {
+    schemas.push_back({type, each, 2, 2, {}, infer_arithmetic});
+  }
+  for (const char* type : {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}) {
+    schemas.push_back({type, each, 2, 2, {}, infer_comparison});
+  }
+  for (const char* type : {"And", "Or", "Xor"})
+    schemas.push_back({type, each, 2, 2, {}, infer_logic});
+  return schemas;
+}
+
+}  // namespace npuscope

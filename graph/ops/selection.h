@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/ops/schema.h"
+
+namespace npuscope {
+
+/// Along one axis: output entry `begin + i` is input entry `source[i]`.
+struct AxisSelection {
+  std::int64_t begin = 0;
+  Ints source;
+};
+
+/// A block of one output that is picked, axis by axis, from one input.
+struct Selection {
+  std::size_t input = 0;
+  std::size_t output = 0;
+  std::vector<AxisSelection> axes;
+};
+
+/// Whether the op is made of selections: Concat, Split, Slice, Shuffle, Pad, Tile, Expand, and
+/// Resize to the nearest neighbour. Only a constant Pad leaves output that none covers.
+bool is_selection(const Op& op);
+std::vector<Selection> selections(const OpView& view);
+
+/// The axes of a Transpose's input, in the output's order.
+std::vector<int> permutation(const OpView& view);
+
+}  // namespace npuscope

@@ -1,0 +1,274 @@
+// Ops that rearrange a tensor in a way that is known before it runs.
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/errors.h"
+#include "graph/numbers.h"
+#include "graph/ops/resampling.h"
+#include "graph/ops/selection.h"
+
+namespace npuscope {
+namespace {
+
+constexpr std::int64_t size_limit = std::int64_t{1} << 40;
+
+Types infer_identity(const OpView& view) { return {{view.dtype(), view.shape()}}; }
+
+/// "shape" is explicit: the ONNX reader resolves 0 and -1.
+Types infer_reshape(const OpView& view) {
+  const Shape shape = view.op.get_ints("shape");
+  if (element_count(shape) != element_count(view.shape())) {
+    fail("{} cannot be reshaped to {}", to_string(view.shape()), to_string(shape));
+  }
+  return {{view.dtype(), shape}};
+}
+
+Types infer_transpose(const OpView& view) {
+  Shape shape;
+  for (const int axis : permutation(view)) shape.push_back(view.shape()[axis]);
+  return {{view.dtype(), shape}};
+}
+
+Types infer_concat(const OpView& view) {
+  const int axis = view.axis(1);
+  Shape shape = view.shape();
+  for (std::size_t i = 1; i < view.op.inputs.size(); ++i) {
+    view.require_dtype(i, view.dtype());
+    view.require_rank(i, view.rank(), view.rank());
+    Shape other = view.shape(i);
+    other[axis] = shape[axis];
+    if (other != shape) {
+      fail("{} and {} cannot be joined on axis {}", to_string(view.shape()),
+           to_string(view.shape(i)), axis);
+    }
+    shape[axis] += view.shape(i)[axis];
+  }
+  return {{view.dtype(), shape}};
+}
+
+Types infer_split(const OpView& view) {
+  const int axis = view.axis(0);
+  Types types;
+  std::int64_t left = view.shape()[axis];
+  for (const std::int64_t size : view.op.get_ints("split")) {
+    require(size >= 0 && size <= left, "the parts do not fit an axis of {}", view.shape()[axis]);
+    types.push_back({view.dtype(), view.shape()});
+    types.back().shape[axis] = size;
+    left -= size;
+  }
+  require(left == 0, "the parts do not fill an axis of {}", view.shape()[axis]);
+  return types;
+}
+
+struct Stride {
+  std::int64_t first = 0;
+  std::int64_t step = 1;
+  std::int64_t count = 0;
+};
+
+/// The attribute "axes", which defaults to the first `count`.
+std::vector<int> listed_axes(const OpView& view, std::size_t count) {
+  Ints all(count);
+  std::iota(all.begin(), all.end(), 0);
+  const Ints axes = view.op.get_ints("axes", all);
+  require(axes.size() == count, "'axes' has {} entries, not {}", axes.size(), count);
+  return normalize_axes(axes, view.rank());
+}
+
+std::vector<Stride> slice_strides(const OpView& view) {
+  const Ints starts = view.op.get_ints("starts");
+  const Ints ends = view.op.get_ints("ends");
+  const Ints steps = view.op.get_ints("steps", Ints(starts.size(), 1));
+  require(ends.size() == starts.size() && steps.size() == starts.size(),
+          "'starts', 'ends' and 'steps' differ in length");
+  std::vector<Stride> strides;
+  for (const std::int64_t size : view.shape()) strides.push_back({0, 1, size});
+  const std::vector<int> axes = listed_axes(view, starts.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    require(steps[i] != 0, "a step cannot be 0");
+    const std::int64_t size = view.shape()[axes[i]];
+    if (size == 0) continue;
+    const std::int64_t step = std::clamp(steps[i], -size_limit, size_limit);
+    const auto place = [&](std::int64_t index, std::int64_t least) {
+      return std::clamp(index < 0 ? index + size : index, least, step > 0 ? size : size - 1);
+    };
+    const std::int64_t first = place(starts[i], 0);
+    const std::int64_t length = step > 0 ? place(ends[i], 0) - first : first - place(ends[i], -1);
+    strides[axes[i]] = {first, step, length > 0 ? ceil_div(length, std::abs(step)) : 0};
+  }
+  return strides;
+}
+
+Types infer_slice(const OpView& view) {
+  Shape shape;
+  for (const Stride& stride : slice_strides(view)) shape.push_back(stride.count);
+  return {{view.dtype(), shape}};
+}
+
+/// Picks and reorders channels: output channel c is input channel `indices[c]`.
+Types infer_shuffle(const OpView& view) {
+  view.require_rank(0, 2);
+  Shape shape = view.shape();
+  const Ints indices = view.op.get_ints("indices");
+  for (const std::int64_t index : indices) {
+    require(index >= 0 && index < shape[1], "channel {} is outside the input's {}", index,
+            shape[1]);
+  }
+  shape[1] = std::ssize(indices);
+  return {{view.dtype(), shape}};
+}
+
+/// What is added before each axis, then after each.
+Ints full_pads(const OpView& view) {
+  const Ints pads = view.op.get_ints("pads");
+  require(pads.size() % 2 == 0 && (view.op.has("axes") || std::ssize(pads) == 2 * view.rank()),
+          "'pads' has {} entries, for {} dimensions", pads.size(), view.rank());
+  const std::vector<int> axes = listed_axes(view, pads.size() / 2);
+  Ints full(2 * view.shape().size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    full[axes[i]] = std::clamp(pads[i], -size_limit, size_limit);
+    full[axes[i] + view.rank()] = std::clamp(pads[i + axes.size()], -size_limit, size_limit);
+  }
+  return full;
+}
+
+/// A second input is the constant to pad with.
+Types infer_pad(const OpView& view) {
+  const std::string mode = view.op.get_string("mode", "constant");
+  require(mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap",
+          "mode='{}' is not supported", mode);
+  if (view.op.has_input(1)) {
+    view.require_dtype(1, view.dtype());
+    require(element_count(view.shape(1)) == 1, "the value to pad with must be one number");
+  }
+  const Ints pads = full_pads(view);
+  Shape shape = view.shape();
+  for (int i = 0; i < view.rank(); ++i) {
+    const std::int64_t end = pads[i + view.rank()];
+    const std::int64_t kept =
+        shape[i] + std::min<std::int64_t>(pads[i], 0) + std::min<std::int64_t>(end, 0);
+    require(kept >= (mode == "constant" ? 0 : 1), "nothing is left of axis {}", i);
+    shape[i] += pads[i] + end;
+  }
+  return {{view.dtype(), shape}};
+}
+
+AxisSelection pad_axis(std::string_view mode, std::int64_t size, std::int64_t before,
+                       std::int64_t after) {
+  const std::int64_t first = std::max<std::int64_t>(0, -before);
+  const std::int64_t kept = size - first + std::min<std::int64_t>(after, 0);
+  const std::int64_t lead = std::max<std::int64_t>(0, before);
+  const bool constant = mode == "constant";
+  AxisSelection axis{constant ? lead : 0, Ints(constant ? kept : size + before + after)};
+  const std::int64_t period = mode == "wrap" ? kept : std::max<std::int64_t>(1, 2 * kept - 2);
+  for (std::int64_t i = 0; i < std::ssize(axis.source); ++i) {
+    std::int64_t index = axis.begin + i - lead;
+    if (mode == "edge") {
+      index = std::clamp<std::int64_t>(index, 0, kept - 1);
+    } else if (!constant) {
+      index = (index % period + period) % period;
+      if (index >= kept) index = period - index;
+    }
+    axis.source[i] = first + index;
+  }
+  return axis;
+}
+
+Types infer_tile(const OpView& view) {
+  Shape shape = view.op.get_ints("repeats");
+  require(shape.size() == view.shape().size(), "'repeats' needs an entry a dimension");
+  for (int i = 0; i < view.rank(); ++i) shape[i] = element_count({shape[i], view.shape()[i]});
+  return {{view.dtype(), shape}};
+}
+
+Types infer_expand(const OpView& view) {
+  const Shape shape = view.op.get_ints("shape");
+  require(std::ssize(shape) <= view.rank(), "'shape' has more dimensions than the input");
+  return {{view.dtype(), broadcast_shapes(view.shape(), shape)}};
+}
+
+Ints count_from(std::int64_t first, std::int64_t step, std::int64_t count) {
+  Ints values(count);
+  for (std::int64_t i = 0; i < count; ++i) values[i] = first + i * step;
+  return values;
+}
+
+Selection select_all(const Shape& shape) {
+  Selection selection;
+  for (const std::int64_t size : shape) selection.axes.push_back({0, count_from(0, 1, size)});
+  return selection;
+}
+
+std::vector<Selection> select_parts(const OpView& view) {
+  const bool joins = view.op.type == "Concat";
+  const int axis = view.axis(joins ? 1 : 0);
+  std::vector<Selection> parts;
+  std::int64_t offset = 0;
+  for (std::size_t i = 0; i < (joins ? view.op.inputs : view.op.outputs).size(); ++i) {
+    const Shape& shape = joins ? view.shape(i) : view.output(i).shape;
+    Selection& part = parts.emplace_back(select_all(shape));
+    (joins ? part.input : part.output) = i;
+    part.axes[axis] = {joins ? offset : 0, count_from(joins ? 0 : offset, 1, shape[axis])};
+    offset += shape[axis];
+  }
+  return parts;
+}
+
+}  // namespace
+
+std::vector<int> permutation(const OpView& view) {
+  const Ints order = view.op.get_ints("perm", count_from(view.rank() - 1, -1, view.rank()));
+  require(order.size() == view.shape().size(), "'perm' has {} entries, for {} dimensions",
+          order.size(), view.rank());
+  return normalize_axes(order, view.rank());
+}
+
+bool is_selection(const Op& op) {
+  if (op.type == "Resize") return picks_nearest(op);
+  return class_of(op) == OpClass::movement ? op.type != "Reshape" && op.type != "Transpose" &&
+                                                 op.type != "Identity" && op.type != "Gather"
+                                           : op.type == "Pad";
+}
+
+std::vector<Selection> selections(const OpView& view) {
+  const std::string& type = view.op.type;
+  if (type == "Concat" || type == "Split") return select_parts(view);
+  Selection selection = select_all(view.output().shape);
+  for (int i = 0; i < view.rank(); ++i) {
+    AxisSelection& axis = selection.axes[i];
+    if (type == "Slice") {
+      const Stride stride = slice_strides(view)[i];
+      axis.source = count_from(stride.first, stride.step, stride.count);
+    } else if (type == "Pad") {
+      const Ints pads = full_pads(view);
+      axis = pad_axis(view.op.get_string("mode", "constant"), view.shape()[i], pads[i],
+                      pads[i + view.rank()]);
+    } else if (type == "Resize") {
+      axis.source = nearest_sources(view, resize_axes(view)[i]);
+    } else if (type == "Shuffle") {
+      if (i == 1) axis.source = view.op.get_ints("indices");
+    } else {
+      for (std::int64_t& index : axis.source) index %= view.shape()[i];
+    }
+  }
+  return {selection};
+}
+
+Schemas shape_schemas() {
+  constexpr OpClass movement = OpClass::movement;
+  return {
+      {"Identity", movement, 1, 1, {}, infer_identity},
+      {"Reshape", movement, 1, 1, {"shape"}, infer_reshape},
+      {"Transpose", movement, 1, 1, {"perm"}, infer_transpose},
+      {"Concat", movement, 1, OpSchema::any_count, {"axis"}, infer_concat},
+      {"Split", movement, 1, 1, {"axis", "split"}, infer_split},
+      {"Slice", movement, 1, 1, {"axes", "ends", "starts", "steps"}, infer_slice},
+      {"Shuffle", movement, 1, 1, {"indices"}, infer_shuffle},
+      {"Tile", movement, 1, 1, {"repeats"}, infer_tile},
+      {"Expand", movement, 1, 1, {"shape"}, infer_expand},
+      {"Pad", OpClass::other, 1, 2, {"axes", "mode", "pads"}, infer_pad},
+  };
+}
+
+}  // namespace npuscope
