@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "runtime/cpu/kernels.h"
+
+namespace npuscope::cpu {
+namespace {
+
+const KernelTable& kernels() {
+  static const KernelTable table = [] {
+    KernelTable all;
+    for (const auto add :
+         {add_boundary_kernels, add_binary_kernels, add_indexing_kernels, add_movement_kernels,
+          add_norm_kernels, add_pool_kernels, add_product_kernels, add_quantized_kernels,
+          add_reduction_kernels, add_resampling_kernels, add_unary_kernels}) {
+      add(all);
+    }
+    return all;
+  }();
+  return table;
+}
+
+Kernel make_kernel(const OpView& view, Workers& workers) {
+  const Op& op = view.op;
+  const auto is_empty = [&](ValueId id) { return view.network.type(id).storage_bytes() == 0; };
+  if (std::ranges::all_of(op.outputs, is_empty)) return [](const Operands&) {};
+
+  const KernelFactory factory = kernels().at(op.type);
+  const bool converts = op.kind != OpKind::cpu || op.type == "Quantize" || op.type == "Lookup";
+  if (view.output().quantization && !converts) return make_quantized_twin(view, workers, factory);
+  // From the quantized stage on, results are the same everywhere unless the user opts out.
+  if (view.network.stage < Stage::quantized || op.tags.contains("keep_float")) {
+    if (Kernel kernel = make_onednn_kernel(view, workers)) return kernel;
+  }
+  return factory(view, workers);
+}
+
+class CpuDevice final : public InProcessDevice {
+ public:
+  DeviceInfo info() const override { return {"cpu", "this machine's CPU", false}; }
+
+  bool can_run(const Network&, const Op& op) const override {
+    return op.kind != OpKind::hard && op.kind != OpKind::fpga && kernels().contains(op.type);
+  }
+
+  std::unique_ptr<Program> prepare(const Segment& segment) override {
+    return make_kernel_program(segment, false, [&](const Op& op) {
+      return std::vector<KernelCall>{
+          {make_kernel({segment.network, op}, segment.workers), op.inputs, op.outputs}};
+    });
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Device> make_device() { return std::make_shared<CpuDevice>(); }
+
+}  // namespace npuscope::cpu

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "runtime/kernel.h"
+
+namespace npuscope::cpu {
+
+/// A run of finished sums, which belongs at `offset` in the output. In a convolution they are all
+/// of the filter `line`; in a matrix product they are the row `line`, a column each.
+template <typename Sum>
+struct Sums {
+  std::span<const Sum> values;
+  std::int64_t offset = 0;
+  std::int64_t line = 0;
+};
+
+/// The plain loops of a convolution or matrix product, with a fixed order of summation and no bias.
+/// Integers of up to 17 bits are exact as floats, and their sums as doubles, so `double` gives the
+/// integer products too. `finish` is called from several threads.
+template <typename Sum>
+class Product {
+ public:
+  using Finish = std::function<void(const Operands&, const Sums<Sum>&)>;
+
+  Product(const OpView& view, Workers& workers, Finish finish);
+  void operator()(const float* left, const float* right, const Operands& operands) const {
+    run_(left, right, operands);
+  }
+
+ private:
+  std::function<void(const float*, const float*, const Operands&)> run_;
+};
+
+inline bool is_matmul(const Op& op) { return op.type.find("MatMul") != std::string::npos; }
+
+}  // namespace npuscope::cpu

@@ -1,0 +1,238 @@
+#include "graph/ops/reduction.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "runtime/cpu/any_number.h"
+#include "runtime/cpu/kernels.h"
+#include "runtime/cpu/portable_math.h"
+#include "runtime/cpu/strided_loop.h"
+
+// Each kernel copies one line of elements into scratch memory, as double or int64, and works there.
+
+namespace npuscope::cpu {
+namespace {
+
+using Plus = Wrapping<std::plus<>>;
+using Times = Wrapping<std::multiplies<>>;
+
+/// The lines of a tensor: one for each place on the axes that are not marked in `along`.
+template <typename Wide>
+class Lines {
+ public:
+  Lines(const OpView& view, Workers& workers, const std::vector<bool>& along,
+        std::size_t extra_bytes_each = 0)
+      : workers_(workers),
+        read_(element_reader<Wide>(view.dtype())),
+        is_float32_(view.dtype() == DType::float32),
+        across_(loop(view.shape(), along, false)),
+        along_(loop(view.shape(), along, true)) {
+    workers.reserve_scratch(along_.count() * (sizeof(Wide) + extra_bytes_each));
+  }
+
+  /// Calls `body(number, line)`. The memory after `line` holds the extra bytes.
+  template <typename Body>
+  void each(const std::byte* data, Body body) const {
+    workers_.split(
+        across_.count(), along_.count() + 1, [&](std::int64_t begin, std::int64_t end, int worker) {
+          const std::span<Wide> line(workers_.scratch<Wide>(worker), along_.count());
+          across_.visit(begin, end, [&](std::int64_t at, const auto& offsets, std::int64_t length) {
+            for (std::int64_t i = 0; i < length; ++i) {
+              load(data, offsets[0] + i * across_.steps()[0], line.data());
+              body(at + i, line);
+            }
+          });
+        });
+  }
+
+ private:
+  static StridedLoop<1> loop(Shape shape, const std::vector<bool>& along, bool marked) {
+    const Ints strides = row_major_strides(shape);
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      if (along[i] != marked) shape[i] = 1;
+    }
+    return {shape, {strides}};
+  }
+
+  void load(const std::byte* data, std::int64_t start, Wide* line) const {
+    along_.visit(0, along_.count(), [&](std::int64_t at, const auto& offsets, std::int64_t length) {
+      for (std::int64_t i = 0; i < length; ++i) {
+        const std::int64_t offset = start + offsets[0] + i * along_.steps()[0];
+        line[at + i] = is_float32_ ? static_cast<Wide>(reinterpret_cast<const float*>(data)[offset])
+                                   : read_(data, offset);
+      }
+    });
+  }
+
+  Workers& workers_;
+  ElementReader<Wide> read_;
+  bool is_float32_;
+  StridedLoop<1> across_;
+  StridedLoop<1> along_;
+};
+
+std::vector<bool> only_axis(const OpView& view, int axis) {
+  std::vector<bool> along(view.shape().size());
+  along[axis] = true;
+  return along;
+}
+
+/// Where element `i` of line `number` lies in a tensor that has `size` elements a line.
+std::int64_t offset_in_line(std::int64_t number, std::int64_t i, std::int64_t size,
+                            std::int64_t inner) {
+  return (number / inner * size + i) * inner + number % inner;
+}
+
+/// A NaN counts as the largest number, which makes the order total.
+template <typename Wide>
+bool is_below(Wide a, Wide b) {
+  return a < b || (std::isnan(b) && !std::isnan(a));
+}
+
+template <typename Wide>
+using Reducer = Wide (*)(std::span<Wide>);
+
+template <typename Wide>
+Wide sum(std::span<Wide> line) {
+  return std::accumulate(line.begin(), line.end(), Wide{0}, Plus());
+}
+
+template <typename Wide>
+Wide sum_of_squares(std::span<Wide> line) {
+  for (Wide& x : line) x = Times()(x, x);
+  return sum(line);
+}
+
+template <typename Wide, bool Largest>
+Wide extreme(std::span<Wide> line) {
+  using Limits = std::numeric_limits<Wide>;
+  const Wide far = Limits::has_infinity ? Limits::infinity() : Limits::max();
+  Wide result = Largest ? -far : far;
+  for (const Wide x : line)
+    result = (Largest ? x >= result : x <= result) || std::isnan(x) ? x : result;
+  return result;
+}
+
+template <typename Wide>
+Reducer<Wide> find_reducer(std::string_view type) {
+  using Line = std::span<Wide>;
+  std::map<std::string_view, Reducer<Wide>> reducers = {
+      {"ReduceSum", sum<Wide>},
+      {"ReduceSumSquare", sum_of_squares<Wide>},
+      {"ReduceMax", extreme<Wide, true>},
+      {"ReduceMin", extreme<Wide, false>},
+      {"ReduceProd",
+       [](Line line) { return std::accumulate(line.begin(), line.end(), Wide{1}, Times()); }},
+      {"ReduceMean",
+       [](Line line) {
+         return line.empty() ? Wide{0} : sum(line) / static_cast<Wide>(line.size());
+       }},
+      {"ReduceL1", [](Line line) {
+         for (Wide& x : line) x = x < 0 ? Times()(x, Wide{-1}) : x;
+         return sum(line);
+       }}};
+  if constexpr (std::is_floating_point_v<Wide>) {
+    reducers["ReduceL2"] = [](Line line) { return std::sqrt(sum_of_squares(line)); };
+    reducers["ReduceLogSum"] = [](Line line) { return portable::log(sum(line)); };
+    reducers["ReduceLogSumExp"] = [](Line line) {
+      const double top = extreme<double, true>(line);
+      if (!std::isfinite(top)) return top;
+      for (double& x : line) x = portable::exp(x - top);
+      return top + portable::log(sum(line));
+    };
+  }
+  return reducers.at(type);
+}
+
+template <typename Wide>
+Kernel make_reduce(const OpView& view, Workers& workers) {
+  return [lines = Lines<Wide>(view, workers, reduced_axes(view)),
+          reduce = find_reducer<Wide>(view.op.type),
+          write = element_writer<Wide>(view.dtype())](const Operands& operands) {
+    lines.each(operands.inputs[0], [&](std::int64_t number, std::span<Wide> line) {
+      write(operands.outputs[0], number, reduce(line));
+    });
+  };
+}
+
+template <typename Wide>
+Kernel make_arg(const OpView& view, Workers& workers) {
+  return [lines = Lines<Wide>(view, workers, only_axis(view, view.axis(0))),
+          largest = view.op.type == "ArgMax",
+          last = view.op.get_int("select_last_index") != 0](const Operands& operands) {
+    lines.each(operands.inputs[0], [&](std::int64_t number, std::span<Wide> line) {
+      std::int64_t best = 0;
+      for (std::int64_t i = 1; i < std::ssize(line); ++i) {
+        if ((largest ? line[i] > line[best] : line[i] < line[best]) ||
+            (last && line[i] == line[best]))
+          best = i;
+      }
+      operands.out<std::int64_t>()[number] = best;
+    });
+  };
+}
+
+template <typename Wide>
+Kernel make_top_k(const OpView& view, Workers& workers) {
+  return [lines = Lines<Wide>(view, workers, only_axis(view, view.axis(-1)), sizeof(std::int64_t)),
+          split = split_at(view.output().shape, view.axis(-1)),
+          largest = view.op.get_int("largest", 1) != 0,
+          write = element_writer<Wide>(view.dtype())](const Operands& operands) {
+    lines.each(operands.inputs[0], [&](std::int64_t number, std::span<Wide> line) {
+      auto* order = reinterpret_cast<std::int64_t*>(line.data() + line.size());
+      std::iota(order, order + line.size(), 0);
+      std::partial_sort(order, order + split.size, order + line.size(),
+                        [&](std::int64_t a, std::int64_t b) {
+                          if (is_below(line[a], line[b])) return !largest;
+                          return is_below(line[b], line[a]) ? largest : a < b;
+                        });
+      for (std::int64_t i = 0; i < split.size; ++i) {
+        const std::int64_t offset = offset_in_line(number, i, split.size, split.inner);
+        write(operands.outputs[0], offset, line[order[i]]);
+        if (auto* indices = operands.out<std::int64_t>(1)) indices[offset] = order[i];
+      }
+    });
+  };
+}
+
+template <typename Wide>
+Kernel make_cum_sum(const OpView& view, Workers& workers) {
+  return [lines = Lines<Wide>(view, workers, only_axis(view, view.axis(0))),
+          split = split_at(view.shape(), view.axis(0)),
+          exclusive = view.op.get_int("exclusive") != 0, reverse = view.op.get_int("reverse") != 0,
+          write = element_writer<Wide>(view.dtype())](const Operands& operands) {
+    lines.each(operands.inputs[0], [&](std::int64_t number, std::span<Wide> line) {
+      Wide total = 0;
+      for (std::int64_t step = 0; step < split.size; ++step) {
+        const std::int64_t i = reverse ? split.size - 1 - step : step;
+        const Wide next = Plus()(total, line[i]);
+        write(operands.outputs[0], offset_in_line(number, i, split.size, split.inner),
+              exclusive ? total : next);
+        total = next;
+      }
+    });
+  };
+}
+
+template <KernelFactory ForFloats, KernelFactory ForIntegers>
+Kernel by_type(const OpView& view, Workers& workers) {
+  return is_float(view.dtype()) ? ForFloats(view, workers) : ForIntegers(view, workers);
+}
+
+}  // namespace
+
+void add_reduction_kernels(KernelTable& table) {
+  for (const char* type :
+       {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean",
+        "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"}) {
+    table[type] = by_type<make_reduce<double>, make_reduce<std::int64_t>>;
+  }
+  table["ArgMax"] = table["ArgMin"] = by_type<make_arg<double>, make_arg<std::int64_t>>;
+  table["TopK"] = by_type<make_top_k<double>, make_top_k<std::int64_t>>;
+  table["CumSum"] = by_type<make_cum_sum<double>, make_cum_sum<std::int64_t>>;
+}
+
+}  // namespace npuscope::cpu

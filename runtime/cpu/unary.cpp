@@ -1,0 +1,185 @@
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "runtime/cpu/any_number.h"
+#include "runtime/cpu/kernels.h"
+#include "runtime/cpu/portable_math.h"
+
+namespace npuscope::cpu {
+namespace {
+
+template <typename In = float, typename Function>
+Kernel map_each(const OpView& view, Workers& workers, Function function) {
+  return [&workers, function, count = element_count(view.shape())](const Operands& operands) {
+    const In* in = operands.in<In>();
+    auto* out = operands.out<decltype(function(In{}))>();
+    workers.split(count, 1, [=](std::int64_t begin, std::int64_t end, int) {
+      const Function local = function;
+      for (std::int64_t i = begin; i < end; ++i) out[i] = local(in[i]);
+    });
+  };
+}
+
+template <typename Wide, typename Function>
+Kernel map_any(const OpView& view, Function function) {
+  return [function, read = element_reader<Wide>(view.dtype()),
+          write = element_writer<Wide>(view.output().dtype),
+          count = element_count(view.shape())](const Operands& operands) {
+    for (std::int64_t i = 0; i < count; ++i)
+      write(operands.outputs[0], i, function(read(operands.inputs[0], i)));
+  };
+}
+
+/// The factory of a float function without attributes.
+template <typename Function>
+KernelFactory plain(Function) {
+  return [](const OpView& view, Workers& workers) {
+    return map_each(view, workers, [](float x) { return static_cast<float>(Function()(x)); });
+  };
+}
+
+/// The same for one that takes integers too.
+template <typename Function>
+KernelFactory any_number(Function) {
+  return [](const OpView& view, Workers& workers) {
+    if (view.dtype() == DType::float32) return map_each(view, workers, Function());
+    return map_any<std::int64_t>(view, Function());
+  };
+}
+
+float clamp(float x, float low, float high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
+/// exp(x) - 1, which keeps its precision near zero.
+float exp_minus_one(float x) {
+  const float half = portable::tanh(x / 2);
+  return 2 * half / (1 - half);
+}
+
+Kernel make_clip(const OpView& view, Workers& workers) {
+  const float low = view.op.get_float("min", -std::numeric_limits<float>::infinity());
+  const float high = view.op.get_float("max", std::numeric_limits<float>::infinity());
+  return map_each(view, workers, [=](float x) { return clamp(x, low, high); });
+}
+
+Kernel make_leaky_relu(const OpView& view, Workers& workers) {
+  const float alpha = view.op.get_float("alpha", 0.01F);
+  return map_each(view, workers, [=](float x) { return x < 0 ? alpha * x : x; });
+}
+
+Kernel make_thresholded_relu(const OpView& view, Workers& workers) {
+  const float alpha = view.op.get_float("alpha", 1);
+  return map_each(view, workers, [=](float x) { return x > alpha ? x : 0.0F; });
+}
+
+/// Elu, Selu and Celu.
+Kernel make_elu(const OpView& view, Workers& workers) {
+  const bool is_selu = view.op.type == "Selu";
+  const float alpha = view.op.get_float("alpha", is_selu ? 1.67326319F : 1.0F);
+  const float gamma = view.op.get_float("gamma", is_selu ? 1.05070102F : 1.0F);
+  const float width = view.op.type == "Celu" ? alpha : 1.0F;
+  return map_each(view, workers,
+                  [=](float x) { return gamma * (x < 0 ? alpha * exp_minus_one(x / width) : x); });
+}
+
+Kernel make_hard_sigmoid(const OpView& view, Workers& workers) {
+  const float alpha = view.op.get_float("alpha", 0.2F);
+  const float beta = view.op.get_float("beta", 0.5F);
+  return map_each(view, workers, [=](float x) { return clamp(alpha * x + beta, 0, 1); });
+}
+
+Kernel make_shrink(const OpView& view, Workers& workers) {
+  const float bias = view.op.get_float("bias");
+  const float limit = view.op.get_float("lambd", 0.5F);
+  return map_each(view, workers, [=](float x) {
+    return x < -limit ? x + bias : x > limit ? x - bias : 0.0F;
+  });
+}
+
+Kernel make_gelu(const OpView& view, Workers& workers) {
+  if (view.op.get_string("approximate") == "tanh") {
+    return map_each(view, workers, [](float x) {
+      return 0.5F * x * (1 + portable::tanh(0.79788456F * (x + 0.044715F * x * x * x)));
+    });
+  }
+  return map_each(view, workers,
+                  [](float x) { return 0.5F * x * (1 + portable::erf(x * 0.70710678F)); });
+}
+
+Kernel make_is_inf(const OpView& view, Workers& workers) {
+  const bool negative = view.op.get_int("detect_negative", 1) != 0;
+  const bool positive = view.op.get_int("detect_positive", 1) != 0;
+  return map_each(view, workers,
+                  [=](float x) { return std::isinf(x) && (x < 0 ? negative : positive); });
+}
+
+Kernel make_is_nan(const OpView& view, Workers& workers) {
+  return map_each(view, workers, [](float x) { return std::isnan(x); });
+}
+
+Kernel make_not(const OpView& view, Workers& workers) {
+  return map_each<std::uint8_t>(view, workers, [](std::uint8_t x) { return x == 0; });
+}
+
+Kernel make_convert(const OpView& view, Workers& workers) {
+  if (view.dtype() == DType::uint8 && view.output().dtype == DType::float32) {
+    return map_each<std::uint8_t>(view, workers,
+                                  [](std::uint8_t x) { return static_cast<float>(x); });
+  }
+  if (is_float(view.dtype())) return map_any<float>(view, std::identity());
+  return map_any<std::int64_t>(view, std::identity());
+}
+
+}  // namespace
+
+void add_unary_kernels(KernelTable& table) {
+  using Minus = Wrapping<std::minus<>>;
+  table.insert({
+      {"Abs", any_number([]<typename T>(T x) { return x <= 0 ? Minus()(T{0}, x) : x; })},
+      {"Neg", any_number([]<typename T>(T x) { return Wrapping<std::multiplies<>>()(T{-1}, x); })},
+      {"Relu", any_number([]<typename T>(T x) { return x < 0 ? T{0} : x; })},
+      {"Sign", any_number([]<typename T>(T x) { return x < 0   ? T{-1}
+                                                       : x > 0 ? T{1}
+                                                               : x; })},
+      {"Atan", plain([](double x) { return portable::atan(x); })},
+      {"Ceil", plain([](float x) { return std::ceil(x); })},
+      {"Cos", plain([](double x) { return portable::cos(x); })},
+      {"Erf", plain([](float x) { return portable::erf(x); })},
+      {"Exp", plain([](float x) { return portable::exp(x); })},
+      {"Floor", plain([](float x) { return std::floor(x); })},
+      {"HardSwish", plain([](float x) { return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1); })},
+      {"Log", plain([](double x) { return portable::log(x); })},
+      {"Mish", plain([](float x) {
+         // tanh(softplus(x)), written with one exponential.
+         const float e = portable::exp(x > 20 ? 20 : x);
+         return x * (e * (e + 2) / (e * (e + 2) + 2));
+       })},
+      {"Reciprocal", plain([](float x) { return 1 / x; })},
+      {"Round", plain([](float x) { return std::nearbyint(x); })},
+      {"Sigmoid", plain([](float x) { return portable::sigmoid(x); })},
+      {"Sin", plain([](double x) { return portable::sin(x); })},
+      {"Softplus", plain([](double x) { return portable::softplus(x); })},
+      {"Softsign", plain([](float x) { return x / (1 + std::fabs(x)); })},
+      {"Sqrt", plain([](float x) { return std::sqrt(x); })},
+      {"Tan", plain([](double x) { return portable::sin(x) / portable::cos(x); })},
+      {"Tanh", plain([](float x) { return portable::tanh(x); })},
+      {"Celu", make_elu},
+      {"Clip", make_clip},
+      {"Convert", make_convert},
+      {"Elu", make_elu},
+      {"Gelu", make_gelu},
+      {"HardSigmoid", make_hard_sigmoid},
+      {"IsInf", make_is_inf},
+      {"IsNaN", make_is_nan},
+      {"LeakyRelu", make_leaky_relu},
+      {"Not", make_not},
+      {"Selu", make_elu},
+      {"Shrink", make_shrink},
+      {"ThresholdedRelu", make_thresholded_relu},
+  });
+}
+
+}  // namespace npuscope::cpu

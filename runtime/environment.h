@@ -1,0 +1,10 @@
+#pragma once
+
+#include "npuscope/runtime/profile.h"
+
+namespace npuscope {
+
+const char* version();
+Environment describe_environment(int threads);
+
+}  // namespace npuscope

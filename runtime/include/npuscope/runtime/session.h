@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "npuscope/graph/network.h"
+#include "npuscope/runtime/device.h"
+#include "npuscope/runtime/profile.h"
+#include "npuscope/runtime/tensor.h"
+
+namespace npuscope {
+
+struct SessionOptions {
+  /// Threads for the CPU and the host simulator. 0 takes the cores that the process may use, up
+  /// to 16.
+  int threads = 0;
+  /// Called with every input and every op's results as a frame runs. The bytes are in the value's
+  /// storage order, and last for the call. Ops are then submitted one by one, so times suffer.
+  std::function<void(ValueId, std::span<const std::byte>)> observer;
+};
+
+/// A network made ready to run on some devices. One thread at a time may use it.
+class Session {
+ public:
+  /// Gives each op to the first of `devices` that can run it, and else to the CPU. Loads the
+  /// weights and sets aside all memory. Throws InputError or DeviceError.
+  explicit Session(Network network, std::vector<std::shared_ptr<Device>> devices = {},
+                   SessionOptions options = {});
+  ~Session();
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+
+  const Network& network() const;
+
+  /// Runs one frame. Inputs and outputs are in the network's order. Each input must have its
+  /// value's element type, shape and layout, and is read in place.
+  ///
+  /// The reference lasts until the next frame. A copy of an output stays valid for good, but the
+  /// next frame must then allocate that output anew.
+  const std::vector<Tensor>& forward(std::span<const Tensor> inputs);
+  const std::vector<Tensor>& forward(std::initializer_list<Tensor> inputs) {
+    return forward(std::span(inputs.begin(), inputs.size()));
+  }
+
+  /// Whether the following frames time each op. Off at first. Wall time is always measured.
+  void enable_profiling(bool enabled = true);
+  void disable_profiling() { enable_profiling(false); }
+  /// Counts all frames so far as warm-up, and starts the statistics again.
+  void reset_profile();
+  /// Of the profiled frames since the last reset or, if there are none, of the others.
+  Profile profile() const;
+
+ private:
+  class Runner;
+  std::unique_ptr<Runner> runner_;
+};
+
+/// The Evaluator that runs a network on the CPU.
+std::vector<Constant> evaluate(const Network& network);
+
+}  // namespace npuscope

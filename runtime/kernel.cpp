@@ -1,0 +1,115 @@
+#include "runtime/kernel.h"
+
+#include <algorithm>
+
+#include "graph/errors.h"
+#include "runtime/samples.h"
+
+namespace npuscope {
+namespace {
+
+class KernelProgram final : public Program {
+ public:
+  KernelProgram(const Segment& segment, bool counts_as_hard,
+                const std::function<std::vector<KernelCall>(const Op&)>& calls_of)
+      : placements_(segment.placements),
+        counts_as_hard_(counts_as_hard),
+        times_(segment.ops.size()) {
+    for (const Op& op : segment.ops) {
+      Launch& launch = launches_.emplace_back(Launch{&op});
+      for (KernelCall& call : with_context(describe(op), [&] { return calls_of(op); })) {
+        Operands operands{{call.inputs.size(), nullptr}, {call.outputs.size(), nullptr}};
+        for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+          if (call.inputs[i] == no_value) continue;
+          const std::optional<Constant>& constant = segment.network.value(call.inputs[i]).constant;
+          if (!constant) continue;
+          operands.inputs[i] = constant->bytes().data();
+          call.inputs[i] = no_value;
+        }
+        launch.calls.push_back({std::move(call), std::move(operands)});
+      }
+    }
+  }
+
+  void submit(bool timed) override {
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      if (!timed) {
+        bind(launches_[i]);
+        run(launches_[i]);
+        continue;
+      }
+      const Clock::time_point start = Clock::now();
+      bind(launches_[i]);
+      const Clock::time_point bound = Clock::now();
+      run(launches_[i]);
+      const Clock::time_point end = Clock::now();
+      times_[i] = {end - start, counts_as_hard_ ? end - bound : Clock::duration::zero()};
+    }
+  }
+
+  void wait(std::span<OpTime> times) override {
+    std::copy_n(times_.begin(), times.size(), times.begin());
+  }
+
+ private:
+  struct BoundCall {
+    KernelCall call;  ///< Constant inputs are bound once, and are `no_value` here.
+    Operands operands;
+  };
+
+  struct Launch {
+    const Op* op;
+    std::vector<BoundCall> calls;
+  };
+
+  void bind(Launch& launch) const {
+    for (auto& [call, operands] : launch.calls) {
+      for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+        if (call.inputs[i] != no_value)
+          operands.inputs[i] = address_of(placements_[call.inputs[i]]);
+      }
+      for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+        operands.outputs[i] = address_of(placements_[call.outputs[i]]);
+      }
+    }
+  }
+
+  static void run(const Launch& launch) {
+    try {
+      for (const auto& [call, operands] : launch.calls) call.kernel(operands);
+    } catch (const InputError& error) {
+      fail("{}: {}", describe(*launch.op), error.what());
+    }
+  }
+
+  std::span<const Placement> placements_;
+  bool counts_as_hard_;
+  std::vector<Launch> launches_;
+  std::vector<OpTime> times_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> make_kernel_program(
+    const Segment& segment, bool counts_as_hard,
+    const std::function<std::vector<KernelCall>(const Op&)>& calls_of) {
+  return std::make_unique<KernelProgram>(segment, counts_as_hard, calls_of);
+}
+
+std::shared_ptr<Buffer> InProcessDevice::allocate(std::size_t size_bytes) {
+  try {
+    return std::make_shared<HostBuffer>(size_bytes);
+  } catch (const std::bad_alloc&) {
+    fail("the network needs {} bytes for its feature maps, more than this machine has", size_bytes);
+  }
+}
+
+void InProcessDevice::copy_in(std::span<const std::byte> from, Placement to) {
+  std::ranges::copy(from, address_of(to));
+}
+
+void InProcessDevice::copy_out(Placement from, std::span<std::byte> to) {
+  std::copy_n(address_of(from), to.size(), to.begin());
+}
+
+}  // namespace npuscope
