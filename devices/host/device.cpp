@@ -1,0 +1,70 @@
+#include "devices/host/device.h"
+
+#include <algorithm>
+
+#include "devices/host/kernels.h"
+#include "graph/errors.h"
+#include "graph/ops/selection.h"
+
+namespace npuscope::host {
+namespace {
+
+Kernel make_reshape(const OpView& view, Workers&) {
+  return [size_bytes = view.output().storage_bytes()](const Operands& operands) {
+    std::copy_n(operands.inputs[0], size_bytes, operands.outputs[0]);
+  };
+}
+
+KernelFactory factory_for(const Op& op) {
+  static const KernelTable table = {{"Add", make_binary},       {"AveragePool", make_pool},
+                                    {"Conv", make_convolution}, {"ConvTranspose", make_convolution},
+                                    {"Lookup", make_lookup},    {"MatMul", make_matmul},
+                                    {"Max", make_binary},       {"MaxPool", make_pool},
+                                    {"Min", make_binary},       {"Mul", make_binary},
+                                    {"PRelu", make_binary},     {"Reshape", make_reshape},
+                                    {"Sub", make_binary}};
+  return is_selection(op) ? make_selection : table.at(op.type);
+}
+
+/// The parts of a HardOp all work in the memory of its output.
+std::vector<KernelCall> calls_of(const Segment& segment, const Op& op) {
+  std::vector<KernelCall> calls;
+  ValueId carried = no_value;
+  for (const Op& part : op.body.empty() ? std::span(&op, 1) : std::span(op.body)) {
+    KernelCall call{factory_for(part)({segment.network, part}, segment.workers), part.inputs,
+                    op.outputs};
+    for (ValueId& id : call.inputs) {
+      // Kernels hold their own copy of constants: that is the device's weight memory.
+      if (id != no_value && segment.network.value(id).constant) id = no_value;
+      if (id != no_value && id == carried) id = op.outputs[0];
+    }
+    calls.push_back(std::move(call));
+    carried = part.outputs[0];
+  }
+  return calls;
+}
+
+constexpr const char* description = "the reference NPU, simulated exactly on this machine's CPU";
+
+class HostDevice final : public InProcessDevice {
+ public:
+  DeviceInfo info() const override { return {"host://", description, true}; }
+
+  bool can_run(const Network&, const Op& op) const override { return op.kind == OpKind::hard; }
+
+  std::unique_ptr<Program> prepare(const Segment& segment) override {
+    return make_kernel_program(segment, true, [&](const Op& op) { return calls_of(segment, op); });
+  }
+};
+
+}  // namespace
+
+DeviceDriver driver() {
+  return {"host", "host://", description, [](const DeviceUrl& url) {
+            require(url.address.empty() && url.options.empty(),
+                    "host:// takes no address and no options");
+            return std::make_shared<HostDevice>();
+          }};
+}
+
+}  // namespace npuscope::host

@@ -1,0 +1,177 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "devices/host/kernels.h"
+
+namespace npuscope::host {
+namespace {
+
+template <typename In, typename Out>
+Kernel lookup_of(const OpView& view, Workers& workers) {
+  const std::span<const Out> entries = view.network.value(view.op.inputs[1]).constant->as<Out>();
+  return [&workers, table = std::vector(entries.begin(), entries.end()),
+          tiled = Tiled(view.output())](const Operands& operands) {
+    const Out* middle = table.data() - std::numeric_limits<In>::min();
+    const In* in = operands.in<In>();
+    Out* out = operands.out<Out>();
+    workers.split(
+        tiled.count() / tiled.tile, tiled.tile, [=](std::int64_t begin, std::int64_t end, int) {
+          // A block of pixels at a time, so that the padding of the last one can be passed over.
+          while (begin < end) {
+            const std::int64_t block = begin / tiled.pixels;
+            const std::int64_t stop = std::min(end, (block + 1) * tiled.pixels);
+            const std::int64_t used =
+                std::min(tiled.tile, tiled.channels - block % tiled.blocks * tiled.tile);
+            for (; begin < stop; ++begin) {
+              for (std::int64_t i = begin * tiled.tile; i < begin * tiled.tile + used; i += 4) {
+                const std::array<Out, 4> four = {middle[in[i]], middle[in[i + 1]],
+                                                 middle[in[i + 2]], middle[in[i + 3]]};
+                std::ranges::copy(four, out + i);
+              }
+            }
+          }
+        });
+  };
+}
+
+/// The offsets in a tensor of `part` for each place in `whole`, over the axes in [begin, end).
+Ints broadcast_offsets(const Shape& whole, const Shape& part, int begin, int end,
+                       std::int64_t unit) {
+  Ints offsets = {0};
+  for (int axis = begin; axis < end; ++axis) {
+    const std::int64_t stride = part[axis] == 1 ? 0 : product(part, axis + 1, end) * unit;
+    Ints longer;
+    for (const std::int64_t offset : offsets) {
+      for (std::int64_t i = 0; i < whole[axis]; ++i) longer.push_back(offset + i * stride);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+/// Gives one input of a binary op as floats, in the order of the output's memory.
+class Operand {
+ public:
+  /// A feature map that is broadcast takes the next floats after `staged`.
+  Operand(const OpView& view, std::size_t index, std::int64_t& staged)
+      : index_(index), output_(view.output()), own_(output_) {
+    const TensorType& whole = view.output();
+    const Shape shape = with_rank(view.shape(index), whole.rank());
+    const int axis = whole.layout.axis;
+    if (!view.is_constant(index)) encoding_ = Encoding::of(view.input(index));
+    if (encoding_ && shape == whole.shape) return;
+
+    own_ = encoding_ ? Tiled(view.input(index))
+                     : Tiled(split_at(shape, axis), shape[axis] == 1 ? 1 : output_.tile);
+    outer_offsets_ = broadcast_offsets(whole.shape, shape, 0, axis, own_.offset(1, 0));
+    pixel_offsets_ = broadcast_offsets(whole.shape, shape, axis + 1, whole.rank(), own_.tile);
+    if (encoding_) {
+      staged_at_ = std::exchange(staged, staged + own_.count());
+      return;
+    }
+    const std::span<const float> dense =
+        view.network.value(view.op.inputs[index]).constant->as<float>();
+    constant_.resize(own_.count());
+    for (std::int64_t i = 0; i < std::ssize(dense); ++i) {
+      constant_[own_.offset(i / own_.pixels / own_.channels, i / own_.pixels % own_.channels,
+                            i % own_.pixels)] = dense[i];
+    }
+  }
+
+  /// Once a frame, before `load`.
+  void stage(const Operands& operands, float* staging) const {
+    if (encoding_ && is_broadcast())
+      dequantize_row(operands.inputs[index_], staging + staged_at_, own_.count(), *encoding_);
+  }
+
+  /// A cell is one pixel of one tile.
+  void load(const Operands& operands, const float* staging, std::int64_t first_cell,
+            std::int64_t cells, float* to) const {
+    const std::int64_t tile = output_.tile;
+    if (!is_broadcast()) {
+      return dequantize_row(operands.inputs[index_] + first_cell * tile * encoding_->bytes(), to,
+                            cells * tile, *encoding_);
+    }
+    const float* values = encoding_ ? staging + staged_at_ : constant_.data();
+    std::int64_t pixel = first_cell % output_.pixels;
+    for (std::int64_t block = first_cell / output_.pixels; cells > 0; ++block, pixel = 0) {
+      const std::int64_t channel = own_.channels == 1 ? 0 : block % output_.blocks * tile;
+      const float* plane =
+          values + outer_offsets_[block / output_.blocks] + own_.offset(0, channel);
+      for (; pixel < output_.pixels && cells > 0; ++pixel, --cells) {
+        const float* from = plane + pixel_offsets_[pixel];
+        to = own_.channels == 1 ? std::fill_n(to, tile, *from) : std::copy_n(from, tile, to);
+      }
+    }
+  }
+
+ private:
+  bool is_broadcast() const { return !outer_offsets_.empty(); }
+
+  std::size_t index_;
+  Tiled output_;
+  Tiled own_;
+  std::optional<Encoding> encoding_;  ///< Empty for a constant.
+  Floats constant_;
+  std::int64_t staged_at_ = 0;
+  Ints outer_offsets_;
+  Ints pixel_offsets_;
+};
+
+using Combine = void (*)(float* left, const float* right, std::int64_t count);
+
+template <typename Function>
+Combine combine_with(Function) {
+  return [](float* left, const float* right, std::int64_t count) {
+    std::transform(left, left + count, right, left, Function());
+  };
+}
+
+}  // namespace
+
+Kernel make_lookup(const OpView& view, Workers& workers) {
+  return visit_stored(Encoding::of(view.input(0)), [&]<typename In>(In) {
+    return visit_stored(Encoding::of(view.output()),
+                        [&]<typename Out>(Out) { return lookup_of<In, Out>(view, workers); });
+  });
+}
+
+Kernel make_binary(const OpView& view, Workers& workers) {
+  static const std::map<std::string_view, Combine> combines = {
+      {"Add", combine_with(std::plus<>())},
+      {"Sub", combine_with(std::minus<>())},
+      {"Mul", combine_with(std::multiplies<>())},
+      {"Max", combine_with([](float a, float b) { return a < b || std::isnan(b) ? b : a; })},
+      {"Min", combine_with([](float a, float b) { return b < a || std::isnan(b) ? b : a; })},
+      {"PRelu", combine_with([](float x, float slope) { return x < 0 ? x * slope : x; })}};
+  std::int64_t staged = 0;
+  const Operand left(view, 0, staged);
+  const Operand right(view, 1, staged);
+  workers.reserve_staging(staged * sizeof(float));
+
+  return [&workers, left, right, combine = combines.at(view.op.type), tiled = Tiled(view.output()),
+          encoding = Encoding::of(view.output())](const Operands& operands) {
+    auto* staging = workers.staging<float>();
+    left.stage(operands, staging);
+    right.stage(operands, staging);
+    workers.split(
+        tiled.count() / tiled.tile, tiled.tile, [&](std::int64_t begin, std::int64_t end, int) {
+          alignas(64) std::array<float, 1024> a;
+          alignas(64) std::array<float, 1024> b;
+          for (std::int64_t cells = 0; begin < end; begin += cells) {
+            cells = std::min(end - begin, std::ssize(a) / tiled.tile);
+            left.load(operands, staging, begin, cells, a.data());
+            right.load(operands, staging, begin, cells, b.data());
+            combine(a.data(), b.data(), cells * tiled.tile);
+            quantize_row(a.data(), operands.outputs[0] + begin * tiled.tile * encoding.bytes(),
+                         cells * tiled.tile, encoding);
+          }
+        });
+  };
+}
+
+}  // namespace npuscope::host

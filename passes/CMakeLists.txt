@@ -1,0 +1,6 @@
+npuscope_library(passes
+  SOURCES adapt.cpp compile.cpp generate.cpp
+          optimize/fold_weights.cpp optimize/optimize.cpp optimize/shuffles.cpp optimize/simplify.cpp
+          quantize/functions.cpp quantize/grid.cpp quantize/lower.cpp quantize/plan.cpp
+          quantize/quantize.cpp quantize/weights.cpp
+  PUBLIC npuscope::graph)

@@ -1,0 +1,125 @@
+#include <map>
+#include <utility>
+
+#include "graph/builder.h"
+#include "graph/npu.h"
+#include "passes/passes.h"
+
+namespace npuscope::passes {
+namespace {
+
+/// Gives quantized values the NPU's layout, and spells out each crossing.
+class Adapter {
+ public:
+  explicit Adapter(Network& network)
+      : network_(network), builder_(network), wanted_axis_(network.values.size(), -1) {}
+
+  void run() {
+    find_wanted_axes();
+    for (Op& op : std::exchange(network_.ops, {})) {
+      if (op.type == "Quantize") {
+        const int axis = wanted_axis_[op.outputs[0]];
+        cast_in(op, op.inputs[0], op.outputs[0], axis < 0 ? 1 : axis);
+      } else if (op.type == "Dequantize") {
+        cast_out(op, op.inputs[0], op.outputs[0]);
+      } else {
+        if (is_quantized(op)) place_on_npu(op);
+        network_.ops.push_back(std::move(op));
+      }
+    }
+  }
+
+ private:
+  bool is_quantized(const Op& op) const {
+    return op.kind == OpKind::cpu && op.type != "Quantize" &&
+           network_.type(op.outputs[0]).quantization;
+  }
+
+  bool is_feature_map(ValueId id) const { return id != no_value && !network_.value(id).constant; }
+
+  /// For each quantized value, the axis that its first reader which cares would have it tiled on.
+  void find_wanted_axes() {
+    for (auto op = network_.ops.rbegin(); op != network_.ops.rend(); ++op) {
+      if (!is_quantized(*op)) continue;
+      for (const ValueId id : op->inputs) {
+        if (!is_feature_map(id)) continue;
+        int axis = npu_axis({network_, *op}, network_.type(id));
+        if (axis < 0) axis = wanted_axis_[op->outputs[0]];
+        if (axis >= 0) wanted_axis_[id] = axis;
+      }
+    }
+  }
+
+  void add(const Op& source, const char* type, OpKind kind, ValueId from, ValueId to) {
+    Op op = builder_.derive(source, type, {from});
+    op.kind = kind;
+    op.outputs = {to};
+    network_.ops.push_back(std::move(op));
+  }
+
+  /// The float tensor between a Cast and its AlignAxis or PruneAxis.
+  ValueId add_padded(ValueId tiled) {
+    const Value& value = network_.value(tiled);
+    Layout layout = value.type.layout;
+    layout.tile = 1;
+    return builder_.add_value(value.name, {DType::float32, value.type.shape, layout});
+  }
+
+  void tile(ValueId id, int axis) {
+    TensorType& type = network_.value(id).type;
+    type.layout = npu_layout(type.shape, axis);
+  }
+
+  void cast_in(const Op& source, ValueId dense, ValueId tiled, int axis) {
+    tile(tiled, axis);
+    const ValueId padded = add_padded(tiled);
+    add(source, "AlignAxis", OpKind::align, dense, padded);
+    add(source, "Cast", OpKind::cast, padded, tiled);
+  }
+
+  void cast_out(const Op& source, ValueId tiled, ValueId dense) {
+    const ValueId padded = add_padded(tiled);
+    add(source, "Cast", OpKind::cast, tiled, padded);
+    add(source, "PruneAxis", OpKind::prune, padded, dense);
+  }
+
+  /// The NPU cannot change a tensor's tiled axis, so that goes through the host. It loses nothing.
+  ValueId tiled_on(const Op& reader, ValueId id, int axis) {
+    if (network_.type(id).layout.axis == axis) return id;
+    const auto [entry, is_new] = retiled_.try_emplace({id, axis});
+    if (is_new) {
+      const Value value = network_.value(id);
+      const ValueId dense = builder_.add_value(value.name, {DType::float32, value.type.shape});
+      entry->second = builder_.add_value(value.name, value.type);
+      cast_out(reader, id, dense);
+      cast_in(reader, dense, entry->second, axis);
+    }
+    return entry->second;
+  }
+
+  void place_on_npu(Op& op) {
+    op.kind = OpKind::hard;
+    int inherited = -1;
+    const auto axis_for = [&](ValueId id) {
+      const int axis = npu_axis({network_, op}, network_.type(id));
+      return axis < 0 ? inherited : axis;
+    };
+    for (ValueId& id : op.inputs) {
+      if (!is_feature_map(id)) continue;
+      if (inherited < 0) inherited = network_.type(id).layout.axis;
+      id = tiled_on(op, id, axis_for(id));
+    }
+    for (const ValueId id : op.outputs) tile(id, axis_for(id));
+  }
+
+  Network& network_;
+  Builder builder_;
+  std::vector<int> wanted_axis_;
+  std::map<std::pair<ValueId, int>, ValueId> retiled_;
+};
+
+}  // namespace
+
+void adapt(Network& network) { Adapter(network).run(); }
+
+}  // namespace npuscope::passes

@@ -1,0 +1,30 @@
+#include "npuscope/passes/compile.h"
+
+#include "graph/builder.h"
+#include "graph/errors.h"
+#include "passes/passes.h"
+
+namespace npuscope {
+
+Network compile(Network network, Stage stage, const CompileOptions& options) {
+  require(network.stage <= stage, "network '{}' is {} already, and cannot go back to {}",
+          network.name, to_string(network.stage), to_string(stage));
+  require(options.bits == 8 || options.bits == 16, "bits must be 8 or 16, not {}", options.bits);
+  validate(network);
+  while (network.stage < stage) {
+    const auto next = static_cast<Stage>(static_cast<int>(network.stage) + 1);
+    require(next > Stage::quantized || options.evaluate != nullptr,
+            "the {} stage needs an evaluator", to_string(next));
+    if (next == Stage::optimized) passes::optimize(network, options.evaluate);
+    if (next == Stage::quantized) passes::quantize(network, options);
+    if (next == Stage::adapted) passes::adapt(network);
+    if (next == Stage::generated) passes::generate(network, options.reuse_memory);
+    network.stage = next;
+    remove_unused(network);
+    with_context(fmt::format("network '{}', once {}", network.name, to_string(next)),
+                 [&] { validate(network); });
+  }
+  return network;
+}
+
+}  // namespace npuscope

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/builder.h"
+#include "graph/constants.h"
+#include "graph/ops/product.h"
+#include "graph/ops/window.h"
+#include "passes/optimize/steps.h"
+
+namespace npuscope::passes {
+namespace {
+
+bool has_constant_weights(const OpView& view) {
+  const std::string& type = view.op.type;
+  if (type != "Conv" && type != "ConvTranspose" && type != "MatMul") return false;
+  return view.is_constant(1) && (type != "MatMul" || view.rank(1) == 2) &&
+         (!view.op.has_input(2) || view.is_constant(2));
+}
+
+/// `op` as an affine function of `value` along `axis`, if it is one.
+std::optional<Affine> as_affine(const Network& network, const Op& op, ValueId value, int axis) {
+  if (op.type == "BatchNormalization")
+    return axis == 1 ? batch_norm_as_affine(network, op) : std::nullopt;
+  if (op.type != "Add" && op.type != "Sub" && op.type != "Mul" && op.type != "Div")
+    return std::nullopt;
+  const bool value_first = op.inputs[0] == value;
+  const Value& other = network.value(op.inputs[value_first ? 1 : 0]);
+  const TensorType& type = network.type(value);
+  if (!other.constant || network.type(op.outputs[0]).shape != type.shape ||
+      (op.type == "Div" && !value_first)) {
+    return std::nullopt;
+  }
+  if (with_rank(other.type.shape, type.rank())[axis] != element_count(other.type.shape))
+    return std::nullopt;
+
+  const Floats numbers = floats_of(other);
+  Affine affine{Floats(type.shape[axis], 1), Floats(type.shape[axis], 0)};
+  for (std::size_t c = 0; c < affine.scale.size(); ++c) {
+    const float number = numbers[c % numbers.size()];
+    if (op.type == "Mul" || op.type == "Div")
+      affine.scale[c] = op.type == "Mul" ? number : 1 / number;
+    if (op.type == "Add" || op.type == "Sub")
+      affine.shift[c] = op.type == "Sub" && value_first ? -number : number;
+    if (op.type == "Sub" && !value_first) affine.scale[c] = -1;
+  }
+  return affine;
+}
+
+Floats scaled_weights(const OpView& view, const Floats& scale) {
+  Floats weights = floats_of(view.network.value(view.op.inputs[1]));
+  if (view.op.type == "MatMul") {
+    const MatMulShape shape = matmul_shape(view);
+    for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
+      weights[i] *= scale[shape.transposed ? i / shape.depth : i % shape.columns];
+    }
+    return weights;
+  }
+  const ConvShape conv = conv_shape(view);
+  for (std::int64_t filter = 0; filter < std::ssize(scale); ++filter) {
+    for (std::int64_t c = 0; c < conv.in_channels; ++c) {
+      for (float& weight : std::span(weights).subspan(conv.weight_offset(filter, c), conv.taps()))
+        weight *= scale[filter];
+    }
+  }
+  return weights;
+}
+
+bool scales_weights(const Affine& affine) {
+  return std::ranges::any_of(affine.scale, [](float x) { return x != 1; });
+}
+
+bool is_finite(const Floats& values) {
+  return std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
+}
+
+/// Weights can be shared between ops, so the results are new constants.
+void apply(Builder& builder, Op& op, const Affine& affine) {
+  const Network& network = builder.network();
+  if (scales_weights(affine)) {
+    const Value old = network.value(op.inputs[1]);
+    op.inputs[1] =
+        builder.add_constant(old.name, old.type.shape, scaled_weights({network, op}, affine.scale));
+  }
+  Floats bias =
+      op.has_input(2) ? floats_of(network.value(op.inputs[2])) : Floats(affine.shift.size());
+  for (std::size_t c = 0; c < bias.size(); ++c)
+    bias[c] = bias[c] * affine.scale[c] + affine.shift[c];
+  op.inputs.resize(3);
+  op.inputs[2] = builder.add_constant(op.name + ".bias", {std::ssize(bias)}, bias);
+}
+
+}  // namespace
+
+std::optional<Affine> batch_norm_as_affine(const Network& network, const Op& op) {
+  std::vector<Floats> inputs;
+  for (std::size_t i = 1; i <= 4; ++i) {
+    if (!network.value(op.inputs[i]).constant) return std::nullopt;
+    inputs.push_back(floats_of(network.value(op.inputs[i])));
+  }
+  Affine affine{inputs[0], inputs[1]};
+  for (std::size_t c = 0; c < affine.scale.size(); ++c) {
+    affine.scale[c] /= std::sqrt(inputs[3][c] + op.get_float("epsilon", 1e-5F));
+    affine.shift[c] -= inputs[2][c] * affine.scale[c];
+  }
+  return affine;
+}
+
+void fold_into_weights(Network& network, bool biases_only) {
+  const Uses uses(network);
+  Builder builder(network);
+  std::vector<bool> folded(network.ops.size());
+  for (Op& op : network.ops) {
+    if (!has_constant_weights({network, op})) continue;
+    const int axis = op.type == "MatMul" ? network.type(op.outputs[0]).rank() - 1 : 1;
+    for (int next = uses.only_consumer(op.outputs[0]); next != Uses::none;
+         next = uses.only_consumer(op.outputs[0])) {
+      const std::optional<Affine> affine =
+          as_affine(network, network.ops[next], op.outputs[0], axis);
+      if (!affine || !is_finite(affine->scale) || !is_finite(affine->shift)) break;
+      if (biases_only && scales_weights(*affine)) break;
+      apply(builder, op, *affine);
+      op.outputs = network.ops[next].outputs;
+      merge_origins(op, network.ops[next]);
+      folded[next] = true;
+    }
+  }
+  std::erase_if(network.ops, [&](const Op& op) { return folded[&op - network.ops.data()]; });
+}
+
+}  // namespace npuscope::passes

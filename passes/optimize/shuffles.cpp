@@ -1,0 +1,85 @@
+// Exporters spell a channel shuffle in many ways. Instead of matching each, this runs a suspect
+// chain on a tensor of its own offsets, and looks at where they end up.
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/builder.h"
+#include "graph/ops/schema.h"
+#include "passes/optimize/steps.h"
+
+namespace npuscope::passes {
+namespace {
+
+constexpr std::size_t longest_chain = 6;
+
+bool can_be_in_chain(const Network& network, const Op& op) {
+  return op.type == "Reshape" || op.type == "Transpose" ||
+         (op.type == "Gather" && network.value(op.inputs[1]).constant.has_value());
+}
+
+bool differ_only_in_channels(Shape from, const Shape& to) {
+  if (from.size() < 3 || from.size() != to.size() || element_count(to) == 0 ||
+      element_count(from) >> 31 != 0)
+    return false;
+  from[1] = to[1];
+  return from == to;
+}
+
+/// For each output channel, the input channel that it is; empty if the chain does anything else.
+Ints picked_channels(const Network& network, const std::vector<Op>& chain,
+                     const Evaluator& evaluate) {
+  const Shape& from = network.type(chain.front().inputs[0]).shape;
+  std::vector<std::int32_t> offsets(element_count(from));
+  std::iota(offsets.begin(), offsets.end(), 0);
+  Network probe = extract(network, chain, chain.back().outputs);
+  probe.value(probe.ops[1].inputs[0]) = {"", {DType::int32, from}, Constant::of(offsets)};
+  for (const Op& op : probe.ops) {
+    for (const ValueId id : op.outputs) probe.value(id).type.dtype = DType::int32;
+  }
+  const Constant result = evaluate(probe)[0];
+  const std::span<const std::int32_t> moved = result.as<std::int32_t>();
+
+  const AxisSplit to = split_at(network.type(chain.back().outputs[0]).shape, 1);
+  Ints channels(to.size);
+  for (std::int64_t c = 0; c < to.size; ++c) channels[c] = moved[c * to.inner] / to.inner % from[1];
+  for (std::int64_t plane = 0; plane < to.outer * to.size; ++plane) {
+    const std::int64_t source = plane / to.size * from[1] + channels[plane % to.size];
+    for (std::int64_t i = 0; i < to.inner; ++i) {
+      if (moved[plane * to.inner + i] != source * to.inner + i) return {};
+    }
+  }
+  return channels;
+}
+
+}  // namespace
+
+void find_shuffles(Network& network, const Evaluator& evaluate) {
+  const Uses uses(network);
+  const auto in_chain = [&](int index) {
+    return index != Uses::none && can_be_in_chain(network, network.ops[index]);
+  };
+  for (int end = 0; end < std::ssize(network.ops); ++end) {
+    Op& last = network.ops[end];
+    if (!in_chain(end) || std::ranges::all_of(uses.consumers(last.outputs[0]), in_chain)) continue;
+    std::vector<Op> chain;
+    for (int i = end; in_chain(i) && chain.size() < longest_chain;
+         i = uses.producer(network.ops[i].inputs[0])) {
+      chain.insert(chain.begin(), network.ops[i]);
+    }
+    for (; !chain.empty(); chain.erase(chain.begin())) {
+      const ValueId source = chain.front().inputs[0];
+      if (!differ_only_in_channels(network.type(source).shape, network.type(last.outputs[0]).shape))
+        continue;
+      const Ints channels = picked_channels(network, chain, evaluate);
+      if (channels.empty()) continue;
+      last.type = "Shuffle";
+      last.inputs = {source};
+      last.attributes = {{"indices", channels}};
+      for (const Op& op : chain) merge_origins(last, op);
+      break;
+    }
+  }
+}
+
+}  // namespace npuscope::passes

@@ -1,0 +1,211 @@
+#include "passes/quantize/lower.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/builder.h"
+#include "graph/constants.h"
+#include "graph/npu.h"
+#include "graph/ops/product.h"
+#include "graph/ops/reduction.h"
+#include "graph/ops/selection.h"
+#include "passes/optimize/steps.h"
+#include "passes/quantize/grid.h"
+
+namespace npuscope::passes {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(Network& network, const Evaluator& evaluate)
+      : network_(network), builder_(network), evaluate_(evaluate) {}
+
+  WeightScales run() {
+    for (Op& op : std::exchange(network_.ops, {})) {
+      if (!lower_integer_product(op) && !lower_integer_copy(op) && !lower_batch_norm(op) &&
+          !lower_reduction(op)) {
+        add(std::move(op));
+      }
+    }
+    return std::move(scales_);
+  }
+
+ private:
+  /// The scale and zero point inputs of a QuantizeLinear.
+  using Parameters = std::array<ValueId, 2>;
+
+  bool is_constant(ValueId id) const {
+    return id == no_value || network_.value(id).constant.has_value();
+  }
+  bool is_scalar(ValueId id) const { return element_count(network_.type(id).shape) == 1; }
+
+  void add(Op op) {
+    if (op.kind != OpKind::io &&
+        std::ranges::all_of(op.inputs, [&](ValueId id) { return is_constant(id); })) {
+      note_scales(op);
+      return fold(network_, op, evaluate_);
+    }
+    if (op.type == "QuantizeLinear" && model_grid(network_, op)) quantizers_[op.outputs[0]] = op;
+    network_.ops.push_back(std::move(op));
+  }
+
+  /// Adds `op` with new outputs.
+  std::vector<ValueId> add_new(Op op, std::size_t count = 1) {
+    std::vector<ValueId> outputs = builder_.append(std::move(op), count);
+    Op added = std::move(network_.ops.back());
+    network_.ops.pop_back();
+    add(std::move(added));
+    return outputs;
+  }
+
+  void note_scales(const Op& op) {
+    const OpView view{network_, op};
+    if (op.type == "DequantizeLinear" && op.get_int("block_size") == 0) {
+      ModelScales& noted = scales_[op.outputs[0]] = {floats_of(network_.value(op.inputs[1]))};
+      if (noted.scales.size() > 1) noted.axis = view.axis(1);
+      const Ints zeros = op.has_input(2) ? ints_of(network_.value(op.inputs[2])) : Ints();
+      if (view.dtype() == DType::int32 && std::ranges::count(zeros, 0) == std::ssize(zeros)) {
+        noted.int32_values = ints_of(network_.value(op.inputs[0]));
+      }
+    } else if (const auto source = scales_.find(op.inputs[0]); source != scales_.end()) {
+      ModelScales noted{source->second.scales};
+      if (op.type == "Transpose") {
+        const std::vector<int> order = permutation(view);
+        noted.axis =
+            static_cast<int>(std::ranges::find(order, source->second.axis) - order.begin());
+      }
+      if (op.type == "Transpose" || (op.type == "Reshape" && noted.scales.size() == 1))
+        scales_[op.outputs[0]] = noted;
+    }
+  }
+
+  ValueId dequantize(const Op& source, ValueId value, Parameters parameters,
+                     std::int64_t axis = 0) {
+    return add_new(builder_.derive(source, "DequantizeLinear",
+                                   {value, parameters[0], parameters[1]}, {{"axis", axis}}))[0];
+  }
+
+  /// Makes `output`, an integer value of the model, from `real`.
+  void quantize(const Op& source, ValueId real, Parameters parameters, ValueId output) {
+    network_.value(real).name = network_.value(output).name;
+    Op op = builder_.derive(source, "QuantizeLinear", {real, parameters[0], parameters[1]},
+                            {{"to", std::string(to_string(network_.type(output).dtype))}});
+    op.outputs = {output};
+    add(std::move(op));
+  }
+
+  /// Any that the NPU could not run stay as they are, and exact.
+  bool lower_integer_product(const Op& op) {
+    const bool is_conv = op.type == "QLinearConv";
+    if (!is_conv && op.type != "QLinearMatMul") return false;
+    const std::vector<ValueId>& in = op.inputs;
+    const int right_rank = network_.type(in[3]).rank();
+    for (std::size_t i = 1; i < in.size(); ++i) {
+      if (i != 3 && !is_constant(in[i])) return false;
+    }
+    const bool right_fits = is_constant(in[3]) ? (is_conv ? right_rank <= 4 : right_rank == 2)
+                                               : !is_conv && right_rank >= 2 && is_scalar(in[4]);
+    const bool zeros_match =
+        element_count(network_.type(in[4]).shape) == element_count(network_.type(in[5]).shape);
+    if (!right_fits || !is_scalar(in[1]) || !is_scalar(in[2]) || network_.type(in[0]).rank() < 2)
+      return false;
+
+    Parameters right = {in[4], in[5]};
+    for (ValueId& id : right) {
+      if (zeros_match || !is_scalar(id)) continue;
+      const Shape channels = {network_.type(in[3]).shape[is_conv ? 0 : right_rank - 1]};
+      id = add_new(builder_.derive(op, "Reshape", {id}, {{"shape", Shape{1}}}))[0];
+      id = add_new(builder_.derive(op, "Expand", {id}, {{"shape", channels}}))[0];
+    }
+    Op real = op;
+    real.type = is_conv ? "Conv" : "MatMul";
+    real.inputs = {dequantize(op, in[0], {in[1], in[2]}),
+                   dequantize(op, in[3], right, is_conv ? 0 : -1)};
+    if (op.has_input(8)) {
+      const ValueId scale = add_new(builder_.derive(op, "Mul", {in[1], in[4]}))[0];
+      real.inputs.push_back(dequantize(op, in[8], {scale, no_value}));
+    }
+    quantize(op, add_new(std::move(real))[0], {in[6], in[7]}, op.outputs[0]);
+    return true;
+  }
+
+  /// A MaxPool or Split, say, on integers that a QuantizeLinear made.
+  bool lower_integer_copy(const Op& op) {
+    if (!only_copies(op) || !quantizers_.contains(op.inputs[0])) return false;
+    const Op quantizer = quantizers_[op.inputs[0]];
+    const std::size_t count = feature_input_count(op);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto other = quantizers_.find(op.inputs[i]);
+      if (other == quantizers_.end() ||
+          model_grid(network_, other->second) != model_grid(network_, quantizer))
+        return false;
+    }
+    // It pads with the integer 0, which need not stand for the real 0.
+    if (op.type == "Pad") return false;
+    const Parameters parameters = {quantizer.inputs[1],
+                                   quantizer.has_input(2) ? quantizer.inputs[2] : no_value};
+    Op real = op;
+    for (std::size_t i = 0; i < count; ++i)
+      real.inputs[i] = dequantize(op, op.inputs[i], parameters);
+    const std::vector<ValueId> results = add_new(std::move(real), op.outputs.size());
+    for (std::size_t i = 0; i < results.size(); ++i)
+      quantize(op, results[i], parameters, op.outputs[i]);
+    return true;
+  }
+
+  /// A batch norm that no convolution took in becomes a depthwise one, which rounds only once.
+  bool lower_batch_norm(Op op) {
+    if (op.type != "BatchNormalization") return false;
+    const Shape shape = network_.type(op.inputs[0]).shape;
+    const std::optional<Affine> affine = batch_norm_as_affine(network_, op);
+    if (!affine || shape.size() < 3 || shape.size() > 4 || element_count(shape) == 0) return false;
+    Shape weights(shape.size(), 1);
+    weights[0] = shape[1];
+    op.type = "Conv";
+    op.attributes = {{"group", shape[1]}};
+    op.inputs = {op.inputs[0], builder_.add_constant(op.name + ".scale", weights, affine->scale),
+                 builder_.add_constant(op.name + ".bias", {shape[1]}, affine->shift)};
+    add(std::move(op));
+    return true;
+  }
+
+  /// A mean or maximum over height and width is pooling.
+  bool lower_reduction(const Op& op) {
+    if (op.type != "ReduceMean" && op.type != "ReduceMax") return false;
+    const OpView view{network_, op};
+    const Shape shape = view.shape();
+    if (view.dtype() != DType::float32 ||
+        reduced_axes(view) != std::vector{false, false, true, true} || element_count(shape) == 0) {
+      return false;
+    }
+    Op pool = op;
+    pool.type = op.type == "ReduceMean" ? "AveragePool" : "MaxPool";
+    pool.attributes = {{"kernel_shape", Ints{shape[2], shape[3]}}};
+    if (op.get_int("keepdims", 1) != 0) {
+      add(std::move(pool));
+    } else {
+      Op reshape = builder_.derive(op, "Reshape", add_new(std::move(pool)),
+                                   {{"shape", Ints{shape[0], shape[1]}}});
+      reshape.outputs = op.outputs;
+      add(std::move(reshape));
+    }
+    return true;
+  }
+
+  Network& network_;
+  Builder builder_;
+  const Evaluator& evaluate_;
+  WeightScales scales_;
+  std::map<ValueId, Op> quantizers_;  ///< By their outputs.
+};
+
+}  // namespace
+
+WeightScales lower(Network& network, const Evaluator& evaluate) {
+  WeightScales scales = Lowering(network, evaluate).run();
+  // Weights that arrived quantized are constants only now.
+  if (!scales.empty()) fold_into_weights(network, true);
+  return scales;
+}
+
+}  // namespace npuscope::passes

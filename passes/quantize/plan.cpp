@@ -1,0 +1,215 @@
+#include "passes/quantize/plan.h"
+
+#include <algorithm>
+
+#include "graph/builder.h"
+#include "graph/errors.h"
+#include "graph/npu.h"
+#include "passes/quantize/functions.h"
+
+namespace npuscope::passes {
+namespace {
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const std::size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  name.remove_prefix(star);
+  pattern.remove_prefix(star + 1);
+  for (std::size_t next = 0; (next = pattern.find('*')) != std::string_view::npos;
+       pattern.remove_prefix(next + 1)) {
+    const std::size_t at = name.find(pattern.substr(0, next));
+    if (at == std::string_view::npos) return false;
+    name.remove_prefix(at + next);
+  }
+  return name.ends_with(pattern);
+}
+
+std::vector<bool> named_ops(const std::vector<Op>& ops, const Strings& patterns,
+                            std::string_view setting) {
+  std::vector<bool> named(ops.size());
+  for (const std::string& pattern : patterns) {
+    bool found = false;
+    for (std::size_t i = 0; i < ops.size(); ++i) {
+      const auto is_named = [&](const Origin& origin) { return matches(pattern, origin.name); };
+      if (ops[i].kind != OpKind::io &&
+          (matches(pattern, ops[i].name) || std::ranges::any_of(ops[i].origins, is_named))) {
+        named[i] = found = true;
+      }
+    }
+    require(found, "{}: no layer is named '{}'; 'npuscope inspect' lists the names", setting,
+            pattern);
+  }
+  return named;
+}
+
+/// Whether a function's results can span so many orders of magnitude that a grid loses the small
+/// ones.
+bool has_wide_range(const Op& lookup) {
+  return std::ranges::any_of(lookup.body, [](const Op& op) {
+    return op.type == "Exp" || op.type == "Log" || op.type == "Pow" || op.type == "Reciprocal" ||
+           op.type == "Tan";
+  });
+}
+
+class Planner {
+ public:
+  Planner(const Network& network, const std::vector<Op>& ops, const CompileOptions& options)
+      : network_(network),
+        ops_(ops),
+        uses_(ops, network.values.size()),
+        options_(options),
+        plan_{std::vector<OpPlan>(ops.size()), std::vector<ValuePlan>(network.values.size())},
+        feeds_product_(ops.size()) {}
+
+  Plan run() {
+    describe_ops();
+    // The model's own grids decide where some ops go; where ops go decides the rest.
+    choose_grid_sources();
+    find_ops_before_products();
+    place_ops();
+    choose_grid_sources();
+    return std::move(plan_);
+  }
+
+ private:
+  std::vector<ValueId> feature_inputs(const Op& op) const {
+    std::vector<ValueId> inputs(
+        op.inputs.begin(), op.inputs.begin() + std::min(feature_input_count(op), op.inputs.size()));
+    std::erase_if(inputs, [&](ValueId id) { return network_.value(id).constant.has_value(); });
+    return inputs;
+  }
+
+  const Op* producer(ValueId id) const {
+    return uses_.producer(id) == Uses::none ? nullptr : &ops_[uses_.producer(id)];
+  }
+
+  void describe_ops() {
+    const std::vector<bool> in_float = named_ops(ops_, options_.keep_float, "keep_float");
+    const std::vector<bool> in_int16 = named_ops(ops_, options_.keep_int16, "keep_int16");
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      const Op& op = ops_[i];
+      OpPlan& plan = plan_.ops[i];
+      plan.bits = in_int16[i] ? 16 : options_.bits;
+      if (op.kind == OpKind::io) continue;
+      plan.kept_in_float = in_float[i];
+      plan.cpu_reason = in_float[i] ? "keep_float names it" : npu_refusal({network_, op});
+      if (op.type == "Lookup") {
+        if (network_.type(op.outputs[0]).dtype != DType::float32) plan.cpu_reason = "it gives bool";
+        // An activation belongs to the layer before it.
+        const int before = uses_.producer(op.inputs[0]);
+        if (before != Uses::none) plan.bits = std::max(plan.bits, plan_.ops[before].bits);
+      }
+      const std::optional<Grid> grid = model_grid(network_, op);
+      arrives_quantized_ = arrives_quantized_ || grid.has_value();
+      if (grid && op.type == "DequantizeLinear") {
+        const Op* before = producer(op.inputs[0]);
+        if (before != nullptr && model_grid(network_, *before) == grid)
+          plan.rounds = before->inputs[0];
+      }
+    }
+  }
+
+  /// What the op at `reader` would have `value` rounded to.
+  ValuePlan wish_of(int reader, ValueId value) const {
+    const Op& op = ops_[reader];
+    const OpPlan& plan = plan_.ops[reader];
+    ValuePlan wish{{std::nullopt, value}, plan.on_npu ? plan.bits : 8};
+    if (op.type == "QuantizeLinear" && value == op.inputs[0]) {
+      if (const std::optional<Grid> grid = model_grid(network_, op)) wish.source = {grid};
+    } else if (only_copies(op) || only_clamps(op)) {
+      // Rounding straight to the grid of the op's output loses nothing, and saves a second
+      // rounding.
+      const GridSource& after = plan_.values[op.outputs[0]].source;
+      bool passes_on = after.from_model || op.type != "Concat" || plan.on_npu;
+      for (const ValueId id : op.outputs) {
+        passes_on = passes_on && plan_.values[id].source == after;
+        wish.bits = std::max(wish.bits, plan_.values[id].bits);
+      }
+      if (passes_on) wish.source = after;
+    }
+    return wish;
+  }
+
+  void choose_grid_sources() {
+    for (std::size_t i = ops_.size(); i-- > 0;) {
+      for (const ValueId id : ops_[i].outputs) {
+        const GridSource own{std::nullopt, id};
+        ValuePlan plan{own, plan_.ops[i].bits};
+        for (const int reader : uses_.consumers(id)) {
+          const ValuePlan wish = wish_of(reader, id);
+          plan.source = reader == uses_.consumers(id).front() || wish.source == plan.source
+                            ? wish.source
+                            : own;
+          plan.bits = std::max(plan.bits, wish.bits);
+        }
+        plan_.values[id] = plan;
+      }
+    }
+  }
+
+  bool can_run(std::size_t i) const {
+    return ops_[i].kind != OpKind::io && plan_.ops[i].cpu_reason.empty();
+  }
+
+  void find_ops_before_products() {
+    for (std::size_t i = ops_.size(); i-- > 0;) {
+      if (!can_run(i) && !model_grid(network_, ops_[i])) continue;
+      feeds_product_[i] = class_of(ops_[i]) == OpClass::product;
+      for (const ValueId id : ops_[i].outputs) {
+        for (const int reader : uses_.consumers(id))
+          feeds_product_[i] = feeds_product_[i] || feeds_product_[reader];
+      }
+    }
+  }
+
+  bool is_quantized(ValueId id) const {
+    const Op* op = producer(id);
+    return op != nullptr && (plan_.ops[uses_.producer(id)].on_npu ||
+                             (op->type == "DequantizeLinear" && model_grid(network_, *op)));
+  }
+
+  /// For an op that the NPU can run: why it is better off in float; empty if it is not.
+  std::string reason_to_stay(std::size_t i) const {
+    const Op& op = ops_[i];
+    if (class_of(op) == OpClass::product) return "";
+    const std::vector<ValueId> inputs = feature_inputs(op);
+    const auto quantized =
+        std::ranges::count_if(inputs, [&](ValueId id) { return is_quantized(id); });
+    if (feeds_product_[i] && (only_copies(op) || quantized > 0)) return "";
+    if (quantized < std::ssize(inputs)) return "an input is in float on the CPU";
+    if (plan_.values[op.outputs[0]].source.from_model) return "";
+    if (op.type == "Concat")
+      return "no product follows, and in float its inputs keep their own scales";
+    if (only_copies(op)) return "";
+    if (arrives_quantized_) return "the model leaves its result in float";
+    const bool with_constant = inputs.size() < op.inputs.size();
+    return with_constant || has_wide_range(op) ? "no product follows, and float keeps its precision"
+                                               : "";
+  }
+
+  void place_ops() {
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      if (!can_run(i)) continue;
+      plan_.ops[i].cpu_reason = reason_to_stay(i);
+      plan_.ops[i].on_npu = plan_.ops[i].cpu_reason.empty();
+    }
+  }
+
+  const Network& network_;
+  const std::vector<Op>& ops_;
+  Uses uses_;
+  const CompileOptions& options_;
+  Plan plan_;
+  bool arrives_quantized_ = false;
+  /// Whether the op is a product on the NPU, or leads to one through ops that the NPU can run.
+  std::vector<bool> feeds_product_;
+};
+
+}  // namespace
+
+Plan make_plan(const Network& network, const std::vector<Op>& ops, const CompileOptions& options) {
+  return Planner(network, ops, options).run();
+}
+
+}  // namespace npuscope::passes
