@@ -1,0 +1,141 @@
+#include "harness/config/config.h"
+
+#include <algorithm>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/config/keys.h"
+#include "harness/config/text.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_section(const std::string& name) {
+  return std::ranges::any_of(
+      config_keys(), [&](const ConfigKey& key) { return key.name.starts_with(name + "."); });
+}
+
+/// Gathers the values of the file and then of the overrides, and reads those that are left.
+class Loader {
+ public:
+  void add_file(const fs::path& file) {
+    draft_.file = file;
+    const std::string source = to_utf8(file);
+    const YamlNode root = parse_yaml(read_text(file), source, true);
+    require(root.kind == YamlNode::Kind::map,
+            "{}:{}: a config must be a map of sections, such as `imodel: {{file: net.onnx}}`",
+            source, root.line);
+    for (const YamlNode& section : root.items) {
+      if (section.kind == YamlNode::Kind::map && find_key(section.key) == nullptr) {
+        for (const YamlNode& item : section.items) add_entry(section.key + "." + item.key, item);
+      } else if (!is_section(section.key)) {
+        add_entry(section.key, section);
+      } else if (section.kind != YamlNode::Kind::null) {
+        with_context(fmt::format("{}:{}: {}", source, section.line, section.key),
+                     [&] { section.refuse("a section of `key: value` lines"); });
+      }
+    }
+  }
+
+  void add_override(const std::string& text) {
+    const std::size_t equals = text.find('=');
+    require(equals != std::string::npos && equals > 0,
+            "--set {}: this must be KEY=VALUE, such as imodel.bits=16", text);
+    const std::string name(trim(std::string_view(text).substr(0, equals)));
+    const std::string where = "--set " + name;
+    YamlNode value = parse_yaml(text.substr(equals + 1) + "\n", where, false);
+    for (const std::string_view map : {"imodel.dims", "imodel.shapes"}) {
+      if (name.starts_with(std::string(map) + ".")) {
+        value.key = name.substr(map.size() + 1);
+        entry_overrides_.emplace_back(
+            find_key(map),
+            Setting{{YamlNode::Kind::map, "", {value}}, fmt::format("--set {}", map), true});
+        return;
+      }
+    }
+    const ConfigKey* key = find_key(name);
+    if (key == nullptr) fail("{}: there is no such key{}", where, suggest_key(name));
+    if (key->read == nullptr) return draft_.ignore(name);
+    // Each of these goes before the other, which would then be set in vain.
+    if (key->name == "imodel.sim") settings_.erase(find_key("imodel.run_backend"));
+    if (key->name == "imodel.dir") settings_.erase(find_key("imodel.file"));
+    settings_[key] = {std::move(value), where, true};
+  }
+
+  Config finish() {
+    for (const auto& [key, setting] : settings_) read(*key, setting);
+    for (const auto& [key, setting] : entry_overrides_) read(*key, setting);
+    resolve(draft_);
+    return draft_;
+  }
+
+ private:
+  struct Setting {
+    YamlNode value;
+    std::string where;
+    bool is_override = false;
+  };
+
+  void add_entry(const std::string& name, const YamlNode& value) {
+    const std::string where = fmt::format("{}:{}: {}", to_utf8(draft_.file), value.line, name);
+    const ConfigKey* key = find_key(name);
+    if (key != nullptr && key->read != nullptr) {
+      const auto [first, is_new] = settings_.emplace(key, Setting{value, where});
+      require(is_new, "{}: line {} sets this already, by another name", where,
+              first->second.value.line);
+      return;
+    }
+    draft_.ignore(name);
+    if (key != nullptr) return;
+    if (const std::string suggestion = suggest_key(name); !suggestion.empty()) {
+      draft_.warnings.push_back(fmt::format("{}: there is no such key{}", where, suggestion));
+    }
+  }
+
+  void read(const ConfigKey& key, const Setting& setting) {
+    if (setting.value.is_blank()) return;
+    draft_.locations[std::string(key.name)] = setting.where;
+    draft_.folders = {draft_.file.parent_path(), fs::path()};
+    // A path typed in a shell is the one that the shell completed.
+    if (setting.is_override) std::ranges::reverse(draft_.folders);
+    with_context(setting.where, [&] { key.read(draft_, setting.value); });
+  }
+
+  ConfigDraft draft_;
+  std::map<const ConfigKey*, Setting> settings_;  ///< Sorts as the table of keys does.
+  std::vector<std::pair<const ConfigKey*, Setting>> entry_overrides_;
+};
+
+}  // namespace
+
+std::string Config::where(std::string_view key) const {
+  if (const auto found = locations.find(key); found != locations.end()) return found->second;
+  return file.empty() ? std::string(key) : fmt::format("{}: {}", to_utf8(file), key);
+}
+
+void ConfigDraft::ignore(const std::string& key) {
+  if (std::ranges::find(ignored_keys, key) == ignored_keys.end()) ignored_keys.push_back(key);
+}
+
+Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
+  Loader loader;
+  loader.add_file(file);
+  for (const std::string& text : overrides) loader.add_override(text);
+  return loader.finish();
+}
+
+Config make_config(const std::vector<std::string>& overrides) {
+  Loader loader;
+  for (const std::string& text : overrides) loader.add_override(text);
+  return loader.finish();
+}
+
+std::string make_override(std::string_view key, std::string_view text) {
+  std::string result = fmt::format("{}='", key);
+  for (const char c : text) result.append(c == '\'' ? 2 : 1, c);
+  return result + "'";
+}
+
+}  // namespace npuscope

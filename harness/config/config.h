@@ -1,0 +1,137 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "npuscope/graph/network.h"
+
+// The settings of a run. docs/config.md describes each key. An input path is already resolved, but
+// need not exist.
+
+namespace npuscope {
+
+/// The `imodel` section.
+struct ModelSettings {
+  std::optional<std::filesystem::path> file;  ///< Goes before `dir`.
+  std::optional<std::filesystem::path> dir;
+  std::optional<Stage> stage;
+  std::optional<int> bits;
+  /// From `device`, or else from `run_backend`, `sim`, `cudamode` and `ip`. Not checked as a URL.
+  std::string device = "host://";
+  std::optional<bool> compress_feature_maps;
+  bool save = true;
+  bool write_time_log = true;
+  int threads = 0;  ///< 0 leaves the choice to the device.
+  std::vector<std::filesystem::path> calibrate;
+  Strings keep_int16;
+  Strings keep_float;
+  std::map<std::string, std::int64_t> dims;
+  std::map<std::string, Shape> shapes;
+};
+
+struct DatasetSettings {
+  std::optional<std::filesystem::path> dir;
+  std::optional<std::filesystem::path> list;
+  std::optional<std::filesystem::path> names;
+  std::optional<std::filesystem::path> res;
+};
+
+enum class ResizeMode { stretch, letterbox, center_crop };
+enum class ColorOrder { rgb, bgr, gray };
+enum class Placement { center, top_left };
+enum class ImageLayout { nchw, nhwc };
+
+struct ImageSize {
+  int height = 0;
+  int width = 0;
+
+  bool operator==(const ImageSize&) const = default;
+};
+
+struct PreprocessSettings {
+  ResizeMode resize = ResizeMode::stretch;
+  ColorOrder color = ColorOrder::rgb;
+  /// A pixel x becomes (x * scale - mean) / stddev. A list holds one number, or one a channel. With
+  /// none of the three, the input's type decides.
+  std::optional<double> scale;
+  std::vector<double> mean;
+  std::vector<double> stddev;
+  Placement placement = Placement::center;
+  int fill = 114;
+  std::optional<int> short_side;
+  std::optional<ImageSize> resize_hw;
+  std::optional<ImageSize> crop_hw;
+  std::optional<ImageLayout> layout;
+};
+
+enum class Task { none, classify, detect };
+enum class DetectionHead { yolov5, yolox, yolov8 };
+
+/// In pixels of the network's input.
+struct Anchor {
+  float width = 0;
+  float height = 0;
+
+  bool operator==(const Anchor&) const = default;
+};
+
+/// The `param` section.
+struct DecodeSettings {
+  std::optional<Task> task;  ///< Empty where only the network's outputs can tell.
+  std::optional<DetectionHead> head;
+  int top_k = 5;
+  double conf = 0.25;
+  double iou_thresh = 0.45;
+  bool multilabel = false;
+  std::optional<int> number_of_class;
+  std::vector<std::vector<Anchor>> anchors;  ///< A list a head.
+};
+
+struct Config {
+  std::filesystem::path file;  ///< Empty without a YAML file.
+  ModelSettings model;
+  DatasetSettings dataset;
+  PreprocessSettings preprocess;
+  DecodeSettings decode;
+
+  Strings ignored_keys;  ///< Dotted, each once, in the order given.
+  Strings warnings;      ///< These do not repeat the list of ignored keys.
+  /// What `where` gives, for each key that was set.
+  std::map<std::string, std::string, std::less<>> locations;
+
+  /// The start of a message about a key: "x.yaml:7: imodel.file" or "--set imodel.file", spelt as
+  /// the user did. For "imodel.device" it is the key that chose the device. A key that was not set
+  /// gives "x.yaml: imodel.file".
+  std::string where(std::string_view key) const;
+};
+
+/// An override is `KEY=VALUE`, with a dotted key and a YAML value. Throws InputError.
+Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides);
+Config make_config(const std::vector<std::string>& overrides);
+
+/// The override that sets `key` to exactly `text`, whatever YAML would make of it. For flags.
+std::string make_override(std::string_view key, std::string_view text);
+
+/// A message, with its line, for each model or data path that does not exist.
+Strings missing_paths(const Config& config);
+
+/// The one `<name>_<stage>.json` in `folder`. Throws InputError for none, and for several.
+std::filesystem::path find_stage_file(const std::filesystem::path& folder, Stage stage);
+
+/// One JSON object: the `imodel` keys at its top, an object for each other section, `ignored_keys`
+/// and `warnings`. `stage` and `bits` show their defaults; anything else left open is null.
+std::string to_json(const Config& config);
+
+std::string_view to_string(ResizeMode mode);
+std::string_view to_string(ColorOrder order);
+std::string_view to_string(Placement placement);
+std::string_view to_string(ImageLayout layout);
+std::string_view to_string(Task task);
+std::string_view to_string(DetectionHead head);
+
+}  // namespace npuscope

@@ -1,0 +1,92 @@
+#include <type_traits>
+
+#include <nlohmann/json.hpp>
+
+#include "graph/files.h"
+#include "harness/config/config.h"
+
+namespace npuscope {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json shown(const std::filesystem::path& path) { return to_utf8(path); }
+Json shown(ImageSize size) { return Json::array({size.height, size.width}); }
+Json shown(Anchor anchor) { return Json::array({anchor.width, anchor.height}); }
+
+template <typename T>
+  requires std::is_scalar_v<T>
+Json shown(T value) {
+  if constexpr (std::is_enum_v<T>) {
+    return std::string(to_string(value));
+  } else {
+    return value;
+  }
+}
+
+template <typename T>
+Json shown(const std::optional<T>& value) {
+  return value ? shown(*value) : Json();
+}
+
+template <typename T>
+Json shown(const std::vector<T>& values) {
+  Json list = Json::array();
+  for (const T& value : values) list.push_back(shown(value));
+  return list;
+}
+
+}  // namespace
+
+std::string to_json(const Config& config) {
+  const ModelSettings& model = config.model;
+  const PreprocessSettings& preprocess = config.preprocess;
+  const DecodeSettings& decode = config.decode;
+  const Json json = {
+      {"file", shown(model.file)},
+      {"dir", shown(model.dir)},
+      {"stage", shown(model.stage.value_or(Stage::generated))},
+      {"bits", model.bits.value_or(8)},
+      {"device", model.device},
+      {"compressFtmp", shown(model.compress_feature_maps)},
+      {"save", model.save},
+      {"timeRes", model.write_time_log},
+      {"threads", model.threads},
+      {"calibrate", shown(model.calibrate)},
+      {"keep_int16", model.keep_int16},
+      {"keep_float", model.keep_float},
+      {"dims", model.dims},
+      {"shapes", model.shapes},
+      {"dataset",
+       {{"dir", shown(config.dataset.dir)},
+        {"list", shown(config.dataset.list)},
+        {"names", shown(config.dataset.names)},
+        {"res", shown(config.dataset.res)}}},
+      {"preprocess",
+       {{"resize", shown(preprocess.resize)},
+        {"color", shown(preprocess.color)},
+        {"scale", shown(preprocess.scale)},
+        {"mean", preprocess.mean.empty() ? Json() : shown(preprocess.mean)},
+        {"std", preprocess.stddev.empty() ? Json() : shown(preprocess.stddev)},
+        {"placement", shown(preprocess.placement)},
+        {"fill", preprocess.fill},
+        {"short_side", shown(preprocess.short_side)},
+        {"layout", shown(preprocess.layout)}}},
+      {"param",
+       {{"resize_hw", shown(preprocess.resize_hw)},
+        {"crop_hw", shown(preprocess.crop_hw)},
+        {"task", shown(decode.task)},
+        {"head", shown(decode.head)},
+        {"top_k", decode.top_k},
+        {"conf", decode.conf},
+        {"iou_thresh", decode.iou_thresh},
+        {"multilabel", decode.multilabel},
+        {"number_of_class", shown(decode.number_of_class)},
+        {"anchors", shown(decode.anchors)}}},
+      {"ignored_keys", config.ignored_keys},
+      {"warnings", config.warnings},
+  };
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace npuscope

@@ -1,0 +1,295 @@
+#include "harness/config/keys.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "graph/errors.h"
+#include "harness/config/paths.h"
+#include "harness/config/text.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+using Draft = ConfigDraft;
+using Node = YamlNode;
+using Words = std::span<const std::string_view>;
+
+constexpr int largest_size = std::numeric_limits<int>::max();
+constexpr int largest_side = 65536;
+
+// In the order of each enum.
+constexpr std::array<std::string_view, 3> resize_words = {"stretch", "letterbox", "center_crop"};
+constexpr std::array<std::string_view, 3> color_words = {"rgb", "bgr", "gray"};
+constexpr std::array<std::string_view, 2> placement_words = {"center", "top_left"};
+constexpr std::array<std::string_view, 2> layout_words = {"nchw", "nhwc"};
+constexpr std::array<std::string_view, 3> task_words = {"none", "classify", "detect"};
+constexpr std::array<std::string_view, 3> head_words = {"yolov5", "yolox", "yolov8"};
+constexpr std::array<std::string_view, 3> backend_words = {"host", "buyi", "zg330"};
+
+constexpr std::pair<std::string_view, std::string_view> other_spellings[] = {
+    {"crop", "centercrop"},  {"centrecrop", "centercrop"},
+    {"centre", "center"},    {"grey", "gray"},
+    {"grayscale", "gray"},   {"greyscale", "gray"},
+    {"chw", "nchw"},         {"hwc", "nhwc"},
+    {"detection", "detect"}, {"classification", "classify"},
+    {"det", "detect"},       {"cls", "classify"},
+    {"yolo5", "yolov5"},     {"yolov7", "yolov5"},
+    {"yolo8", "yolov8"},     {"yolo11", "yolov8"},
+};
+
+/// One form for all spellings of a word.
+std::string plain(std::string_view word) {
+  std::string text = to_lower(word);
+  std::erase_if(text, [](char c) { return c == '_' || c == '-' || c == ' '; });
+  for (const auto& [other, usual] : other_spellings) {
+    if (text == other) return std::string(usual);
+  }
+  return text;
+}
+
+template <typename Enum>
+Enum choice(const Node& value, Words words) {
+  std::string expected;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    if (plain(value.scalar) == plain(words[i])) return static_cast<Enum>(i);
+    expected.append(i == 0 ? "" : i + 1 < words.size() ? ", " : " or ").append(words[i]);
+  }
+  value.refuse(expected);
+}
+
+const std::string& path_text(const Node& value) {
+  if (value.kind != Node::Kind::scalar || value.scalar.empty()) value.refuse("a path");
+  return value.as_text();
+}
+
+fs::path input_path(const Draft& draft, const Node& value) {
+  return find_input(path_text(value), draft.folders);
+}
+
+Strings names(const Node& value) {
+  Strings result;
+  for (const Node& item : value.one_or_many()) result.push_back(item.as_text());
+  return result;
+}
+
+std::vector<double> channel_numbers(const Node& value) {
+  std::vector<double> numbers;
+  for (const Node& item : value.one_or_many()) numbers.push_back(item.as_number());
+  if (numbers.size() != 1 && numbers.size() != 3) value.refuse("one number or three");
+  return numbers;
+}
+
+ImageSize height_and_width(const Node& value) {
+  const auto sides = value.one_or_many();
+  if (sides.empty() || sides.size() > 2) value.refuse("[height, width]");
+  return {sides.front().as_integer(1, largest_side), sides.back().as_integer(1, largest_side)};
+}
+
+void read_stage(Draft& draft, const Node& value) {
+  try {
+    draft.model.stage = parse_stage(value.scalar);
+  } catch (const InputError&) {
+    value.refuse("p, o, q, a or g");
+  }
+}
+
+void read_bits(Draft& draft, const Node& value) {
+  if (value.scalar != "8" && value.scalar != "16") value.refuse("8 or 16");
+  draft.model.bits = value.as_integer(8, 16);
+}
+
+void read_ip(Draft& draft, const Node& value) {
+  if (value.kind != Node::Kind::scalar) value.refuse("a host name or address");
+  draft.ip = value.scalar;
+}
+
+void read_calibrate(Draft& draft, const Node& value) {
+  for (const Node& item : value.one_or_many()) {
+    draft.model.calibrate.push_back(input_path(draft, item));
+  }
+}
+
+void read_dims(Draft& draft, const Node& value) {
+  if (value.kind != Node::Kind::map) value.refuse("a map such as {batch: 1}");
+  for (const Node& item : value.items) {
+    draft.model.dims[item.key] =
+        with_context(item.key, [&] { return item.as_integer(1, largest_size); });
+  }
+}
+
+void read_shapes(Draft& draft, const Node& value) {
+  if (value.kind != Node::Kind::map) value.refuse("a map such as {images: [1, 3, 224, 224]}");
+  for (const Node& item : value.items) {
+    draft.model.shapes[item.key] = with_context(item.key, [&] {
+      if (item.kind != Node::Kind::list) item.refuse("a list such as [1, 3, 224, 224]");
+      Shape shape;
+      for (const Node& size : item.items) shape.push_back(size.as_integer(1, largest_size));
+      return shape;
+    });
+  }
+}
+
+void read_names(Draft& draft, const Node& value) {
+  // Icraft's configs say `none` for a network without classes.
+  if (to_lower(value.scalar) != "none") draft.dataset.names = input_path(draft, value);
+}
+
+void read_std(Draft& draft, const Node& value) {
+  draft.preprocess.stddev = channel_numbers(value);
+  for (const Node& item : value.one_or_many()) {
+    if (item.as_number() <= 0) item.refuse("above 0");
+  }
+}
+
+void read_scale(Draft& draft, const Node& value) {
+  draft.preprocess.scale = value.as_number();
+  if (*draft.preprocess.scale <= 0) value.refuse("above 0");
+}
+
+void read_task(Draft& draft, const Node& value) {
+  try {
+    draft.decode.task = choice<Task>(value, task_words);
+  } catch (const InputError& error) {
+    // Some of Icraft's models, which come as `imodel.dir`, have a `task` of their own.
+    const auto is_slip = [&](std::string_view word) { return is_near(value.scalar, word); };
+    if (!draft.model.dir || std::ranges::any_of(task_words, is_slip)) throw;
+    draft.ignore("param.task");
+    draft.warnings.push_back(
+        fmt::format("{}: {}; it is ignored", draft.where("param.task"), error.what()));
+  }
+}
+
+/// A head is [[w, h], ...], or flat as in YOLOv5's own files: [w, h, w, h, ...].
+std::vector<Anchor> head_anchors(const Node& head) {
+  std::vector<float> sides;
+  for (const Node& item : head.items) {
+    if (item.kind == Node::Kind::list && item.items.size() != 2) item.refuse("[width, height]");
+    for (const Node& side : item.one_or_many()) {
+      sides.push_back(static_cast<float>(side.as_number(0.001, largest_side)));
+    }
+  }
+  if (head.kind != Node::Kind::list || sides.empty() || sides.size() % 2 != 0) {
+    head.refuse("a head's list of [width, height] pairs");
+  }
+  std::vector<Anchor> anchors;
+  for (std::size_t i = 0; i < sides.size(); i += 2) anchors.push_back({sides[i], sides[i + 1]});
+  return anchors;
+}
+
+void read_anchors(Draft& draft, const Node& value) {
+  if (value.kind != Node::Kind::list)
+    value.refuse("a list of heads, each of [width, height] pairs");
+  for (const Node& head : value.items) draft.decode.anchors.push_back(head_anchors(head));
+}
+
+// clang-format off
+#define READ(statement) [](Draft& d, const Node& v) { statement; }
+
+constexpr ConfigKey keys[] = {
+    {"imodel.file", "", READ(d.model.file = input_path(d, v))},
+    {"imodel.dir", "imodel.net_dir", READ(d.model.dir = input_path(d, v))},
+    {"imodel.stage", "", read_stage},
+    {"imodel.bits", "", read_bits},
+    {"imodel.device", "", READ(d.model.device = v.as_text())},
+    {"imodel.sim", "", READ(d.sim = v.as_bool())},
+    {"imodel.cudamode", "", READ(d.cudamode = v.as_bool())},
+    {"imodel.ip", "", read_ip},
+    {"imodel.run_backend", "", READ(d.backend_is_host = choice<int>(v, backend_words) == 0)},
+    {"imodel.compressFtmp", "", READ(d.model.compress_feature_maps = v.as_bool())},
+    {"imodel.save", "", READ(d.model.save = v.as_bool())},
+    {"imodel.timeRes", "imodel.calctime", READ(d.model.write_time_log = v.as_bool())},
+    {"imodel.threads", "", READ(d.model.threads = v.as_integer(0, 1024))},
+    {"imodel.calibrate", "", read_calibrate},
+    {"imodel.keep_int16", "", READ(d.model.keep_int16 = names(v))},
+    {"imodel.keep_float", "", READ(d.model.keep_float = names(v))},
+    {"imodel.dims", "", read_dims},
+    {"imodel.shapes", "", read_shapes},
+
+    {"dataset.dir", "", READ(d.dataset.dir = input_path(d, v))},
+    {"dataset.list", "", READ(d.dataset.list = input_path(d, v))},
+    {"dataset.names", "", read_names},
+    {"dataset.res", "", READ(d.dataset.res = to_user_path(path_text(v)))},
+
+    {"preprocess.resize", "", READ(d.preprocess.resize = choice<ResizeMode>(v, resize_words))},
+    {"preprocess.color", "preprocess.colour",
+     READ(d.preprocess.color = choice<ColorOrder>(v, color_words))},
+    {"preprocess.scale", "", read_scale},
+    {"preprocess.mean", "", READ(d.preprocess.mean = channel_numbers(v))},
+    {"preprocess.std", "", read_std},
+    {"preprocess.placement", "",
+     READ(d.preprocess.placement = choice<Placement>(v, placement_words))},
+    {"preprocess.fill", "", READ(d.preprocess.fill = v.as_integer(0, 255))},
+    {"preprocess.short_side", "", READ(d.preprocess.short_side = v.as_integer(1, largest_side))},
+    {"preprocess.layout", "", READ(d.preprocess.layout = choice<ImageLayout>(v, layout_words))},
+
+    {"param.resize_hw", "", READ(d.preprocess.resize_hw = height_and_width(v))},
+    {"param.crop_hw", "", READ(d.preprocess.crop_hw = height_and_width(v))},
+    {"param.task", "", read_task},
+    {"param.head", "", READ(d.decode.head = choice<DetectionHead>(v, head_words))},
+    {"param.top_k", "", READ(d.decode.top_k = v.as_integer(1, 1'000'000))},
+    {"param.conf", "", READ(d.decode.conf = v.as_number(0, 1))},
+    {"param.iou_thresh", "param.iou", READ(d.decode.iou_thresh = v.as_number(0, 1))},
+    {"param.multilabel", "", READ(d.decode.multilabel = v.as_bool())},
+    {"param.number_of_class", "", READ(d.decode.number_of_class = v.as_integer(1, 1'000'000))},
+    {"param.anchors", "", read_anchors},
+
+    {"imodel.speedmode"}, {"imodel.mmu", "imodel.mmuMode"}, {"imodel.show"},
+    {"imodel.dir1"}, {"imodel.dir2"}, {"imodel.net1_dir"}, {"imodel.net2_dir"},
+    {"dataset.dir1"}, {"dataset.dir2"}, {"dataset.list1"}, {"dataset.list2"},
+    {"param.fpga_nms"}, {"param.number_of_head"},
+    {"camera.do"}, {"camera.camerah"}, {"camera.cameraw"},
+};
+
+#undef READ
+// clang-format on
+
+/// The section, which may be empty, and the rest.
+std::pair<std::string_view, std::string_view> split_key(std::string_view name) {
+  const std::size_t dot = name.find('.');
+  if (dot == std::string_view::npos) return {"", name};
+  return {name.substr(0, dot), name.substr(dot + 1)};
+}
+
+}  // namespace
+
+std::span<const ConfigKey> config_keys() { return keys; }
+
+const ConfigKey* find_key(std::string_view name) {
+  for (const ConfigKey& key : keys) {
+    if (name == key.name || (!name.empty() && name == key.alias)) return &key;
+  }
+  return nullptr;
+}
+
+std::string suggest_key(std::string_view name) {
+  const auto [section, leaf] = split_key(name);
+  std::string_view best;
+  std::size_t best_distance = std::numeric_limits<std::size_t>::max();
+  for (const ConfigKey& key : keys) {
+    for (const std::string_view known : {key.name, key.alias}) {
+      if (known.empty()) continue;
+      const auto [known_section, known_leaf] = split_key(known);
+      const bool misspelt = is_near(section, known_section) && is_near(leaf, known_leaf);
+      const bool misplaced = edit_distance(leaf, known_leaf) == 0;
+      const std::size_t distance = edit_distance(name, known);
+      if ((misspelt || misplaced) && distance < best_distance) {
+        best = known;
+        best_distance = distance;
+      }
+    }
+  }
+  return best.empty() ? "" : fmt::format("; did you mean {}?", best);
+}
+
+std::string_view to_string(ResizeMode mode) { return resize_words.at(static_cast<int>(mode)); }
+std::string_view to_string(ColorOrder order) { return color_words.at(static_cast<int>(order)); }
+std::string_view to_string(Placement placement) {
+  return placement_words.at(static_cast<int>(placement));
+}
+std::string_view to_string(ImageLayout layout) { return layout_words.at(static_cast<int>(layout)); }
+std::string_view to_string(Task task) { return task_words.at(static_cast<int>(task)); }
+std::string_view to_string(DetectionHead head) { return head_words.at(static_cast<int>(head)); }
+
+}  // namespace npuscope

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/config/config.h"
+#include "harness/config/yaml.h"
+
+namespace npuscope {
+
+/// A config while its keys are read, with those that `resolve` turns into other settings.
+struct ConfigDraft : Config {
+  std::optional<bool> sim;
+  std::optional<bool> backend_is_host;
+  bool cudamode = false;
+  std::string ip;
+  /// Where the value being read looks for a relative path.
+  std::vector<std::filesystem::path> folders;
+
+  bool has(std::string_view key) const { return locations.contains(key); }
+  void ignore(const std::string& key);
+};
+
+struct ConfigKey {
+  std::string_view name;   ///< Dotted.
+  std::string_view alias;  ///< Dotted, or empty.
+  /// Null for a key of Icraft's that has no effect here.
+  void (*read)(ConfigDraft& draft, const YamlNode& value) = nullptr;
+};
+
+/// Every known key, in the order in which they are read.
+std::span<const ConfigKey> config_keys();
+
+/// By name or alias. Null for an unknown key.
+const ConfigKey* find_key(std::string_view name);
+
+/// "; did you mean imodel.bits?", or nothing if no known key is near.
+std::string suggest_key(std::string_view name);
+
+/// Settles what depends on several keys: the device, the task, and the defaults that follow.
+void resolve(ConfigDraft& draft);
+
+}  // namespace npuscope

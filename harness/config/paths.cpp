@@ -1,0 +1,86 @@
+#include "harness/config/paths.h"
+
+#include <algorithm>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/config/config.h"
+#include "harness/config/text.h"
+
+namespace npuscope {
+
+namespace fs = std::filesystem;
+
+fs::path to_user_path(std::string_view text) {
+  std::string slashed(text);
+  std::ranges::replace(slashed, '\\', '/');
+  return to_path(slashed);
+}
+
+fs::path find_input(std::string_view text, std::span<const fs::path> folders) {
+  fs::path path = to_user_path(text);
+  const std::string slashed = to_utf8(path);
+  const bool has_drive = slashed.size() > 2 && slashed.compare(1, 2, ":/") == 0;
+  for (const fs::path& spelling : {path, to_path(text)}) {
+    for (const fs::path& folder : folders) {
+      if (path_exists(folder / spelling)) return folder / spelling;
+    }
+  }
+  if (has_drive || folders.empty()) return path;
+  return folders.front() / path;
+}
+
+bool path_exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::string name = to_utf8(entry->path().filename());
+    if (!name.starts_with('.')) names.push_back(std::move(name));
+  }
+  require(!error, "cannot read the folder {}: {}", to_utf8(folder), error.message());
+  std::ranges::sort(names);
+  std::vector<fs::path> paths;
+  paths.reserve(names.size());
+  for (const std::string& name : names) paths.push_back(folder / to_path(name));
+  return paths;
+}
+
+fs::path find_stage_file(const fs::path& folder, Stage stage) {
+  const std::string ending = fmt::format("_{}.json", to_string(stage));
+  std::vector<fs::path> matches = list_folder(folder);
+  std::erase_if(matches, [&](const fs::path& path) {
+    return !to_lower(to_utf8(path.filename())).ends_with(ending);
+  });
+  require(!matches.empty(), "{} holds no file named <network>{}", to_utf8(folder), ending);
+  std::string names = to_utf8(matches.front().filename());
+  for (std::size_t i = 1; i < matches.size(); ++i) {
+    names += (i + 1 < matches.size() ? ", " : " and ") + to_utf8(matches[i].filename());
+  }
+  require(matches.size() == 1, "{} holds several {} networks: {}; choose one with imodel.file",
+          to_utf8(folder), to_string(stage), names);
+  return matches.front();
+}
+
+Strings missing_paths(const Config& config) {
+  Strings messages;
+  const auto check = [&](std::string_view key, const std::optional<fs::path>& path) {
+    if (path && !path_exists(*path)) {
+      messages.push_back(fmt::format("{}: {} does not exist", config.where(key), to_utf8(*path)));
+    }
+  };
+  check("imodel.file", config.model.file);
+  if (!config.model.file) check("imodel.dir", config.model.dir);
+  for (const fs::path& path : config.model.calibrate) check("imodel.calibrate", path);
+  check("dataset.dir", config.dataset.dir);
+  check("dataset.list", config.dataset.list);
+  check("dataset.names", config.dataset.names);
+  return messages;
+}
+
+}  // namespace npuscope

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace npuscope {
+
+/// A path as a user wrote it. A backslash separates folders on every platform.
+std::filesystem::path to_user_path(std::string_view text);
+
+/// Looks for a relative path in each of `folders`, where an empty one is the working directory. A
+/// path that is in none is taken to be in the first.
+std::filesystem::path find_input(std::string_view text,
+                                 std::span<const std::filesystem::path> folders);
+
+/// False also where the answer cannot be had.
+bool path_exists(const std::filesystem::path& path);
+
+/// The names in a folder that do not start with a dot, sorted by their bytes. Throws InputError.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+}  // namespace npuscope

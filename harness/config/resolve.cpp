@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "graph/errors.h"
+#include "harness/config/keys.h"
+
+namespace npuscope {
+namespace {
+
+std::string board_url(const std::string& ip) {
+  const auto colons = std::ranges::count(ip, ':');
+  if (colons > 1 && !ip.starts_with('[')) return fmt::format("socket://[{}]:9981", ip);
+  const bool has_port = colons > 0 && !ip.ends_with(']');
+  return fmt::format("socket://{}{}", ip, has_port ? "" : ":9981");
+}
+
+void resolve_device(ConfigDraft& draft) {
+  if (draft.has("imodel.device")) return;
+  const char* chooser = draft.backend_is_host ? "imodel.run_backend" : "imodel.sim";
+  if (draft.backend_is_host.value_or(draft.sim.value_or(draft.ip.empty()))) {
+    if (!draft.cudamode) return;
+    draft.model.device = "cuda://";
+    draft.locations["imodel.device"] = draft.where("imodel.cudamode");
+    return;
+  }
+  require(!draft.ip.empty(), "{}: this chooses a board, so imodel.ip must give its address",
+          draft.where(chooser));
+  require(draft.ip.find_first_of("/?@# \t\n") == std::string::npos,
+          "{}: '{}' must be a host name or address; a URL goes in imodel.device",
+          draft.where("imodel.ip"), draft.ip);
+  draft.model.device = board_url(draft.ip);
+  draft.locations["imodel.device"] = draft.where("imodel.ip");
+  if (draft.model.stage.value_or(Stage::generated) != Stage::generated) {
+    draft.warnings.push_back(fmt::format("{}: a board runs only stage g, which is used instead",
+                                         draft.where("imodel.stage")));
+  }
+  draft.model.stage = Stage::generated;
+  if (draft.cudamode) {
+    draft.warnings.push_back(
+        fmt::format("{}: this has no effect on a board", draft.where("imodel.cudamode")));
+  }
+}
+
+void resolve_task(DecodeSettings& decode) {
+  if (!decode.head && !decode.anchors.empty()) decode.head = DetectionHead::yolov5;
+  if (!decode.task && decode.head) decode.task = Task::detect;
+}
+
+void resolve_preprocess(ConfigDraft& draft) {
+  PreprocessSettings& settings = draft.preprocess;
+  if (!draft.has("preprocess.resize")) {
+    if (settings.short_side || settings.resize_hw || settings.crop_hw) {
+      settings.resize = ResizeMode::center_crop;
+    } else if (draft.decode.task == Task::detect) {
+      settings.resize = ResizeMode::letterbox;
+    }
+  }
+  if (draft.decode.head == DetectionHead::yolox) {
+    if (!draft.has("preprocess.placement")) settings.placement = Placement::top_left;
+    if (!draft.has("preprocess.color")) settings.color = ColorOrder::bgr;
+    if (!settings.scale) settings.scale = 1;
+  }
+  const auto are_fractions = [](const std::vector<double>& numbers) {
+    return !numbers.empty() && std::ranges::all_of(numbers, [](double x) { return x < 1; });
+  };
+  if (!draft.has("preprocess.scale") && are_fractions(settings.mean) &&
+      are_fractions(settings.stddev)) {
+    draft.warnings.push_back(
+        fmt::format("{}: mean and std apply to pixels from 0 to 255; if these are meant for "
+                    "pixels from 0 to 1, add `scale: 1/255`",
+                    draft.where("preprocess.std")));
+  }
+}
+
+}  // namespace
+
+void resolve(ConfigDraft& draft) {
+  resolve_device(draft);
+  resolve_task(draft.decode);
+  resolve_preprocess(draft);
+}
+
+}  // namespace npuscope

@@ -1,0 +1,156 @@
+#include "harness/config/text.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+
+namespace npuscope {
+namespace {
+
+constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+constexpr std::array<std::string_view, 5> spaces = {" ", "\t", "\xC2\xA0", "\xE3\x80\x80",
+                                                    byte_order_mark};
+
+std::string_view trim_end(std::string_view text) {
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : spaces) {
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  constexpr std::array<char32_t, 4> lead = {0x00, 0xC0, 0xE0, 0xF0};
+  const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  text += static_cast<char>(lead.at(more) | (code >> (6 * more)));
+  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
+}
+
+/// A lone surrogate or half a unit comes out as bytes that `is_text` refuses.
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t i) -> char32_t {
+    if (i + 1 >= bytes.size()) return 0;
+    return static_cast<unsigned char>(bytes[i + !big_endian]) << 8 |
+           static_cast<unsigned char>(bytes[i + big_endian]);
+  };
+  std::string text;
+  for (std::size_t i = 0; i < bytes.size(); i += 2) {
+    char32_t code = unit(i);
+    if ((code & 0xFC00) == 0xD800 && (unit(i + 2) & 0xFC00) == 0xDC00) {
+      i += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(i) & 0x3FF);
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+/// Well-formed UTF-8 with no NUL.
+bool is_text(std::string_view text) {
+  constexpr std::array<char32_t, 4> smallest = {1, 0x80, 0x800, 0x10000};
+  for (std::size_t i = 0; i < text.size();) {
+    const auto lead = static_cast<unsigned char>(text[i++]);
+    if ((lead & 0xC0) == 0x80 || lead > 0xF4) return false;
+    const int more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0);
+    char32_t code = lead & (0x7F >> more);
+    for (int k = 0; k < more; ++k, ++i) {
+      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
+      code = code << 6 | (text[i] & 0x3F);
+    }
+    if (code < smallest.at(more) || code > 0x10FFFF || (code >> 11) == 0x1B) return false;
+  }
+  return true;
+}
+
+std::string decode(std::string bytes) {
+  // Without a mark, UTF-16 shows in the zero halves of its ASCII characters.
+  const std::size_t zero = bytes.find('\0');
+  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes, false);
+  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes, true);
+  if (zero < 2 && bytes.size() % 2 == 0) return from_utf16(bytes, zero == 0);
+  return bytes;
+}
+
+}  // namespace
+
+std::string read_text(const std::filesystem::path& file) {
+  const std::string decoded = decode(read_file(file));
+  std::string_view rest = decoded;
+  if (rest.ends_with('\x1A')) rest.remove_suffix(1);  // The end mark of `copy` on Windows.
+  std::string text;
+  for (int number = 1; !rest.empty(); ++number) {
+    const std::size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
+    std::string_view line = rest.substr(0, end);
+    if (!is_text(line)) {
+      fail("{}:{}: this is not UTF-8 or UTF-16 text; save the file as UTF-8", to_utf8(file),
+           number);
+    }
+    while (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+    text.append(trim_end(line)).push_back('\n');
+    rest.remove_prefix(end);
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : !rest.empty());
+  }
+  return text;
+}
+
+std::vector<TextLine> read_lines(const std::filesystem::path& file) {
+  const std::string text = read_text(file);
+  std::vector<TextLine> lines;
+  int number = 1;
+  for (std::size_t start = 0; start < text.size(); ++number) {
+    const std::size_t end = text.find('\n', start);
+    const std::string_view line = trim(std::string_view(text).substr(start, end - start));
+    if (!line.empty()) lines.push_back({number, std::string(line)});
+    start = end + 1;
+  }
+  return lines;
+}
+
+std::string_view trim(std::string_view text) {
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : spaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+    }
+  }
+  return trim_end(text);
+}
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+bool is_near(std::string_view typed, std::string_view known) {
+  return edit_distance(typed, known) <= (known.size() > 5 ? 2U : 1U);
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  const std::string from = to_lower(a);
+  const std::string to = to_lower(b);
+  std::vector<std::size_t> older(to.size() + 1);
+  std::vector<std::size_t> above = older;
+  std::vector<std::size_t> row = older;
+  for (std::size_t j = 0; j <= to.size(); ++j) row[j] = j;
+  for (std::size_t i = 1; i <= from.size(); ++i) {
+    older.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= to.size(); ++j) {
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + (from[i - 1] != to[j - 1])});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+}  // namespace npuscope

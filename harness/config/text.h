@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Text files as people and their editors save them.
+
+namespace npuscope {
+
+/// Reads UTF-8 or UTF-16, and gives UTF-8 with no byte order mark, whose lines end in "\n" with no
+/// space before it. Throws an InputError with the file and line for any other encoding.
+std::string read_text(const std::filesystem::path& file);
+
+struct TextLine {
+  int number = 0;  ///< From 1.
+  std::string text;
+};
+
+/// The lines that are not blank, trimmed.
+std::vector<TextLine> read_lines(const std::filesystem::path& file);
+
+/// Also takes off no-break and ideographic spaces.
+std::string_view trim(std::string_view text);
+/// Changes ASCII letters only.
+std::string to_lower(std::string_view text);
+
+/// Whether `typed` looks like a slip for `known`: another case, or a letter or two wrong.
+bool is_near(std::string_view typed, std::string_view known);
+/// The letters to add, drop, change or swap, in either case.
+std::size_t edit_distance(std::string_view a, std::string_view b);
+
+}  // namespace npuscope

@@ -1,0 +1,168 @@
+#include "harness/config/yaml.h"
+
+#include <algorithm>
+#include <cmath>
+#include <locale>
+#include <map>
+#include <optional>
+#include <sstream>
+
+#include <yaml-cpp/yaml.h>
+
+#include "graph/errors.h"
+#include "harness/config/text.h"
+
+namespace npuscope {
+namespace {
+
+class Converter {
+ public:
+  Converter(std::string source, bool is_file) : source_(std::move(source)), is_file_(is_file) {}
+
+  /// Such as "x.yaml:7".
+  std::string at(int line) const {
+    return is_file_ ? fmt::format("{}:{}", source_, line) : source_;
+  }
+
+  YamlNode convert(const YAML::Node& node, int depth) {
+    YamlNode result;
+    result.line = std::max(node.Mark().line, 0) + 1;
+    // An alias can hold itself, or multiply a few lines into billions of values.
+    require(depth < 32 && ++count_ < 200'000, "{}: this is too deep or too large for a config",
+            at(result.line));
+    if (node.IsScalar()) {
+      result.kind = YamlNode::Kind::scalar;
+      result.scalar = node.Scalar();
+    } else if (node.IsSequence()) {
+      result.kind = YamlNode::Kind::list;
+      for (const auto& item : node) result.items.push_back(convert(item, depth + 1));
+    } else if (node.IsMap()) {
+      result.kind = YamlNode::Kind::map;
+      result.items = convert_entries(node, depth);
+    }
+    return result;
+  }
+
+ private:
+  std::vector<YamlNode> convert_entries(const YAML::Node& map, int depth) {
+    std::vector<YamlNode> items;
+    std::map<std::string, int> lines;
+    for (const auto& entry : map) {
+      const int line = entry.first.Mark().line + 1;
+      require(entry.first.IsScalar(), "{}: a key must be a name", at(line));
+      const std::string key = entry.first.Scalar();
+      require(key != "<<", "{}: merge keys (<<) are not supported; write the keys out", at(line));
+      const auto [first, is_new] = lines.emplace(key, line);
+      require(is_new, "{}: {}: this key is already on line {}", at(line), key, first->second);
+      items.push_back(convert(entry.second, depth + 1));
+      items.back().key = key;
+      items.back().line = line;
+    }
+    return items;
+  }
+
+  std::string source_;
+  bool is_file_;
+  int count_ = 0;
+};
+
+std::optional<double> parse_number(const std::string& text) {
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  double value = 0;
+  double divisor = 1;
+  char slash = '/';
+  if (!(stream >> value)) return std::nullopt;
+  if (stream >> slash && (slash != '/' || !(stream >> divisor) || !stream.eof())) {
+    return std::nullopt;
+  }
+  value /= divisor;
+  return std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+/// The parser would read the first document and pass over the rest.
+void refuse_second_document(const std::string& text, const std::string& source) {
+  std::istringstream stream(text);
+  bool has_content = false;
+  int mark_line = 0;
+  std::string line;
+  for (int number = 1; std::getline(stream, line); ++number) {
+    const bool is_mark = line == "---" || line == "..." || line.starts_with("--- ");
+    if (is_mark && has_content) mark_line = number;
+    const std::string_view content = trim(std::string_view(line).substr(is_mark ? 3 : 0));
+    if (content.empty() || content.starts_with('#') || line.starts_with('%')) continue;
+    require(mark_line == 0, "{}:{}: a second YAML document starts here; a config has one", source,
+            mark_line);
+    has_content = true;
+  }
+}
+
+}  // namespace
+
+std::span<const YamlNode> YamlNode::one_or_many() const {
+  return kind == Kind::list ? std::span(items) : std::span(this, 1);
+}
+
+const std::string& YamlNode::as_text() const {
+  if (kind != Kind::scalar || scalar.empty()) refuse("a name");
+  if (std::ranges::any_of(scalar, [](unsigned char c) { return c < 0x20; })) {
+    fail("the value holds a control character; put text with backslashes in single quotes");
+  }
+  return scalar;
+}
+
+bool YamlNode::as_bool() const {
+  const std::string word = to_lower(scalar);
+  for (const char* yes : {"true", "yes", "on", "y", "1"}) {
+    if (word == yes) return true;
+  }
+  for (const char* no : {"false", "no", "off", "n", "0"}) {
+    if (word == no) return false;
+  }
+  refuse("true or false");
+}
+
+double YamlNode::as_number() const {
+  const std::optional<double> value = parse_number(scalar);
+  if (!value) refuse("a number");
+  return *value;
+}
+
+double YamlNode::as_number(double min, double max) const {
+  const std::optional<double> value = parse_number(scalar);
+  if (!value || *value < min || *value > max) {
+    refuse(fmt::format("a number from {} to {}", min, max));
+  }
+  return *value;
+}
+
+int YamlNode::as_integer(int min, int max) const {
+  const std::optional<double> value = parse_number(scalar);
+  if (!value || *value < min || *value > max || *value != std::floor(*value)) {
+    refuse(fmt::format("a whole number from {} to {}", min, max));
+  }
+  return static_cast<int>(*value);
+}
+
+void YamlNode::refuse(const std::string& expected) const {
+  if (kind == Kind::scalar) fail("'{}' must be {}", scalar.substr(0, scalar.find('\n')), expected);
+  if (kind == Kind::list) fail("must be {}, not a list of {}", expected, items.size());
+  fail("must be {}, not {}", expected, kind == Kind::map ? "a map" : "empty");
+}
+
+YamlNode parse_yaml(const std::string& text, const std::string& source, bool is_file) {
+  if (is_file) refuse_second_document(text, source);
+  Converter converter(source, is_file);
+  try {
+    return converter.convert(YAML::Load(text), 0);
+  } catch (const YAML::Exception& error) {
+    const int last_line = std::max(static_cast<int>(std::ranges::count(text, '\n')), 1);
+    const bool is_escape = error.msg.find("escape") != std::string::npos ||
+                           error.msg.find("hex number") != std::string::npos;
+    fail("{}: this is not valid YAML: {}{}",
+         converter.at(std::clamp(error.mark.line + 1, 1, last_line)), error.msg,
+         is_escape ? "; put text with backslashes in single quotes" : "");
+  }
+}
+
+}  // namespace npuscope
