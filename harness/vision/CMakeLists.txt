@@ -1,0 +1,8 @@
+npuscope_library(tensor_files SOURCES npy.cpp tensor_files.cpp PUBLIC npuscope::runtime)
+
+find_package(OpenCVModules REQUIRED COMPONENTS core imgproc imgcodecs videoio)
+npuscope_library(vision
+  SOURCES boxes.cpp decode.cpp draw.cpp frames.cpp image.cpp image_formats.cpp image_input.cpp
+          mat_tensor.cpp preprocess.cpp results.cpp video.cpp
+  PUBLIC npuscope::config npuscope::tensor_files OpenCV::core
+  PRIVATE OpenCV::imgproc OpenCV::imgcodecs OpenCV::videoio)

@@ -1,0 +1,186 @@
+#include "harness/vision/decode.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/config/text.h"
+#include "harness/vision/image_input.h"
+
+namespace npuscope {
+namespace {
+
+constexpr std::size_t most_boxes = 300;
+
+/// The classes in a shape such as [C], [N, C], [N, C, 1, 1] or [N, 1, 1, C]; otherwise 0.
+std::int64_t class_count(const Shape& shape) {
+  if (shape.empty() || shape.front() == 0) return 0;
+  const Shape entry(shape.begin() + (shape.size() > 1), shape.end());
+  return std::ranges::max(entry) == element_count(entry) ? element_count(entry) : 0;
+}
+
+std::vector<float> real_values(const Tensor& tensor) {
+  std::vector<float> values = tensor.to_floats();
+  if (const auto& quantization = tensor.type().quantization) {
+    const auto zero = static_cast<float>(quantization->zero_point);
+    for (float& value : values) value = (value - zero) * quantization->scale();
+  }
+  return values;
+}
+
+/// The sum may be off by what rounding each score to 8 bits can lose.
+bool are_probabilities(const std::vector<float>& scores) {
+  const double sum = std::accumulate(scores.begin(), scores.end(), 0.0);
+  return std::ranges::all_of(scores, [](float x) { return x >= 0 && x <= 1.001F; }) &&
+         std::abs(sum - 1) <= 0.01 + static_cast<double>(scores.size()) / 256;
+}
+
+/// A lone score stands against a logit of 0, which makes this the sigmoid.
+void apply_softmax(std::vector<float>& scores) {
+  const bool is_lone = scores.size() == 1;
+  const float largest = is_lone ? std::max(scores[0], 0.0F) : std::ranges::max(scores);
+  double sum = is_lone ? std::exp(-largest) : 0;
+  for (float& score : scores) {
+    score = score == largest ? 1 : std::exp(score - largest);
+    sum += score;
+  }
+  for (float& score : scores) score = static_cast<float>(score / sum);
+}
+
+std::vector<ClassScore> top_classes(const Tensor& output, int top_k) {
+  std::vector<float> scores = real_values(output);
+  scores.resize(class_count(output.type().shape));
+  if (std::ranges::any_of(scores, [](float x) { return std::isnan(x); })) return {};
+  // Ranked before the softmax, which rounds very low scores to one zero.
+  std::vector<int> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto last = order.begin() + std::min<std::ptrdiff_t>(top_k, std::ssize(order));
+  std::partial_sort(order.begin(), last, order.end(), [&](int a, int b) {
+    return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
+  });
+  const bool is_lone_probability = scores.size() == 1 && scores[0] >= 0 && scores[0] <= 1;
+  if (!is_lone_probability && !are_probabilities(scores)) apply_softmax(scores);
+  std::vector<ClassScore> classes;
+  for (auto label = order.begin(); label != last; ++label) {
+    classes.push_back({*label, scores[*label]});
+  }
+  return classes;
+}
+
+/// Maps a range of input pixels back to the source, and clips it.
+void to_source(float& start, float& length, double scale, double offset, int limit) {
+  const double low = std::clamp<double>((start - offset) / scale, 0, limit);
+  const double high = std::clamp<double>((start + length - offset) / scale, 0, limit);
+  start = static_cast<float>(low);
+  length = static_cast<float>(high - low);
+}
+
+bool has_wordnet_id(std::string_view line) {
+  return line.size() > 10 && line[0] == 'n' && line.find_first_not_of("0123456789", 1) == 9 &&
+         (line[9] == ' ' || line[9] == '\t');
+}
+
+}  // namespace
+
+std::string Labels::name(int label) const {
+  return label >= 0 && std::cmp_less(label, names_.size()) ? names_[label]
+                                                           : fmt::format("class {}", label);
+}
+
+Labels read_labels(const std::filesystem::path& file) {
+  Strings names;
+  for (const TextLine& line : read_lines(file)) {
+    names.emplace_back(
+        trim(std::string_view(line.text).substr(has_wordnet_id(line.text) ? 10 : 0)));
+  }
+  require(!names.empty(), "{} holds no class name", to_utf8(file));
+  return Labels(std::move(names));
+}
+
+Decoder::Decoder(const Config& config, const TensorType& input, std::vector<TensorType> outputs)
+    : settings_(config.decode), outputs_(std::move(outputs)) {
+  const auto& names = config.dataset.names;
+  const bool is_classifier = outputs_.size() == 1 && class_count(outputs_[0].shape) > 1;
+  task_ = settings_.task.value_or(names && is_classifier ? Task::classify : Task::none);
+  if (task_ == Task::none) return;
+
+  for (const TensorType& type : outputs_) {
+    require(type.layout.is_dense(), "{}: an output of {} is padded or tiled, and cannot be decoded",
+            config.where("param.task"), to_string(type));
+  }
+  const std::int64_t classes =
+      task_ == Task::classify ? plan_classes(config) : plan_detection(config, input);
+  if (!names) return;
+  labels_ = with_context(config.where("dataset.names"), [&] { return read_labels(*names); });
+  if (std::cmp_not_equal(labels_.size(), classes)) {
+    warnings_.push_back(fmt::format("{}: {} holds {} names, but the network has {} classes",
+                                    config.where("dataset.names"), to_utf8(*names), labels_.size(),
+                                    classes));
+  }
+}
+
+std::int64_t Decoder::plan_classes(const Config& config) {
+  std::string shapes;
+  for (class_output_ = 0; class_output_ < outputs_.size(); ++class_output_) {
+    const Shape& shape = outputs_[class_output_].shape;
+    const std::int64_t classes = class_count(shape);
+    if (classes > 0 && classes == settings_.number_of_class.value_or(classes)) return classes;
+    shapes += (shapes.empty() ? "" : ", ") + to_string(shape);
+  }
+  const std::optional<int> wanted = settings_.number_of_class;
+  fail("{}: classify needs an output [1, {}], but the network gives {}",
+       config.where(wanted ? "param.number_of_class" : "param.task"),
+       wanted ? std::to_string(*wanted) : "C", shapes);
+}
+
+std::int64_t Decoder::plan_detection(const Config& config, const TensorType& input) {
+  // The same shapes can be YOLOX's or a decoded YOLOv5's, and a guess would give wrong boxes.
+  require(settings_.head.has_value(), "{}: detect needs param.head: yolov5, yolox or yolov8",
+          config.where("param.task"));
+  const std::optional<ImageInput> image = as_image_input(input, config.preprocess.layout);
+  const char* key = config.locations.contains("param.head") ? "param.head" : "param.anchors";
+  require(image.has_value(), "{}: a detector needs an image input, but the network takes {}",
+          config.where(key), to_string(input));
+  input_size_ = image->size;
+  box_plan_ =
+      with_context(config.where(key), [&] { return plan_boxes(settings_, input_size_, outputs_); });
+  return box_plan_.classes;
+}
+
+Results Decoder::decode(std::span<const Tensor> outputs, const Mapping& mapping) const {
+  Results results{task_};
+  if (task_ == Task::none) return results;
+  const auto fits = [](const Tensor& tensor, const TensorType& type) {
+    return tensor.type().storage_shape() == type.shape;
+  };
+  require(std::ranges::equal(outputs, outputs_, fits),
+          "the outputs are not of the shapes that the decoder was made for");
+  if (task_ == Task::classify) {
+    results.classes = top_classes(outputs[class_output_], settings_.top_k);
+  } else {
+    results.boxes = find_boxes(outputs, mapping);
+  }
+  return results;
+}
+
+std::vector<Box> Decoder::find_boxes(std::span<const Tensor> outputs,
+                                     const Mapping& mapping) const {
+  std::vector<std::vector<float>> values(outputs.size());
+  std::vector<Box> boxes;
+  for (const BoxSource& source : box_plan_.sources) {
+    if (values[source.output].empty()) values[source.output] = real_values(outputs[source.output]);
+    read_boxes(box_plan_, source, values[source.output], settings_, boxes);
+  }
+  boxes = suppress(std::move(boxes), settings_.iou_thresh, most_boxes);
+  const ImageSize size = mapping.source == ImageSize{} ? input_size_ : mapping.source;
+  for (Box& box : boxes) {
+    to_source(box.x, box.width, mapping.scale_x, mapping.offset_x, size.width);
+    to_source(box.y, box.height, mapping.scale_y, mapping.offset_y, size.height);
+  }
+  std::erase_if(boxes, [](const Box& box) { return box.width <= 0 || box.height <= 0; });
+  return boxes;
+}
+
+}  // namespace npuscope

@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <fmt/core.h>
+#include <opencv2/imgproc.hpp>
+
+#include "harness/vision/results.h"
+
+namespace npuscope {
+namespace {
+
+constexpr int font = cv::FONT_HERSHEY_SIMPLEX;
+/// A smaller picture is enlarged, so that a caption fits on it.
+constexpr int smallest_side = 256;
+
+/// Each is dark enough for white text.
+cv::Scalar class_color(int label) {
+  constexpr std::array<int, 10> palette = {0xD7263D, 0x1565C0, 0x1B8A3A, 0xC25E00, 0x7B3FB8,
+                                           0x00838F, 0xC2258A, 0x6B7A00, 0x8A5230, 0x44546A};
+  const int rgb = palette.at(static_cast<std::size_t>(label) % palette.size());
+  return cv::Vec3d(rgb & 0xFF, rgb >> 8 & 0xFF, rgb >> 16);
+}
+
+/// Only the first of a class's synonyms. OpenCV's fonts have nothing but ASCII.
+std::string caption(const Labels& labels, int label, float score) {
+  std::string name = labels.name(label);
+  name.resize(std::min(name.find(','), name.size()));
+  if (std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c > '~'; })) {
+    name = Labels().name(label);
+  }
+  return fmt::format("{} {:.0f}%", name, 100 * score);
+}
+
+class Pen {
+ public:
+  explicit Pen(cv::Mat canvas)
+      : canvas_(std::move(canvas)),
+        unit_(std::max(1.0, std::sqrt(static_cast<double>(canvas_.total())) / 520)) {}
+
+  int line_width() const { return cvRound(2 * unit_); }
+  int tag_height() const { return cvRound(18 * unit_); }
+
+  /// A frame whose outer edge is `area`.
+  void frame(const cv::Rect& area, const cv::Scalar& color) {
+    for (int i = 0; i < line_width() && 2 * i < std::min(area.width, area.height); ++i) {
+      cv::rectangle(canvas_, area + cv::Point(i, i) - cv::Size(2 * i, 2 * i), color);
+    }
+  }
+
+  /// White text on a coloured plate, moved left as far as it must to stay on the picture.
+  void tag(const std::string& text, cv::Point corner, const cv::Scalar& color) {
+    const double scale = 0.45 * unit_;
+    const int weight = cvRound(unit_);
+    const int margin = cvRound(4 * unit_);
+    const int width = cv::getTextSize(text, font, scale, weight, nullptr).width + 2 * margin;
+    corner.x = std::max(0, std::min(corner.x, canvas_.cols - width));
+    cv::rectangle(canvas_, cv::Rect(corner, cv::Size(width, tag_height())), color, cv::FILLED);
+    cv::putText(canvas_, text, corner + cv::Point(margin, cvRound(13 * unit_)), font, scale,
+                cv::Scalar::all(255), weight, cv::LINE_AA);
+  }
+
+ private:
+  cv::Mat canvas_;
+  double unit_;
+};
+
+}  // namespace
+
+Image draw_results(const Image& image, const Results& results, const Labels& labels) {
+  const ImageSize size = image.size();
+  const int zoom = (smallest_side - 1) / std::max(size.width, size.height) + 1;
+  cv::Mat canvas;
+  cv::resize(image.pixels(), canvas, {size.width * zoom, size.height * zoom}, 0, 0,
+             cv::INTER_NEAREST);
+  Pen pen(canvas);
+
+  const auto area_of = [&](const Box& box) {
+    const auto at = [&](float x) { return cvRound(static_cast<double>(x) * zoom); };
+    return cv::Rect(cv::Point(at(box.x), at(box.y)),
+                    cv::Point(at(box.x + box.width), at(box.y + box.height)));
+  };
+  for (const Box& box : results.boxes) pen.frame(area_of(box), class_color(box.label));
+  // The best box's caption is drawn last, so that nothing covers it.
+  for (auto box = results.boxes.rbegin(); box != results.boxes.rend(); ++box) {
+    cv::Point corner = area_of(*box).tl();
+    if (corner.y >= pen.tag_height()) corner.y -= pen.tag_height();
+    pen.tag(caption(labels, box->label, box->score), corner, class_color(box->label));
+  }
+
+  cv::Point corner(2 * pen.line_width(), 2 * pen.line_width());
+  for (std::size_t i = 0; i < std::min<std::size_t>(results.classes.size(), 5); ++i) {
+    const auto [label, score] = results.classes[i];
+    if (i > 0 && score < 0.005F) break;
+    pen.tag(caption(labels, label, score), corner, class_color(i == 0 ? 1 : 9));
+    corner.y += pen.tag_height() + pen.line_width();
+  }
+  return Image(canvas);
+}
+
+}  // namespace npuscope

@@ -1,0 +1,162 @@
+#include "harness/vision/frames.h"
+
+#include <algorithm>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/config/paths.h"
+#include "harness/config/text.h"
+#include "harness/vision/video.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+bool is_list_file(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".txt" || extension == ".list" || extension == ".lst";
+}
+
+/// Windows puts quotes around a copied path.
+std::string_view unquoted(std::string_view text) {
+  const bool is_quoted = text.size() > 2 && text.starts_with('"') && text.ends_with('"');
+  return is_quoted ? text.substr(1, text.size() - 2) : text;
+}
+
+}  // namespace
+
+std::string Frame::name() const {
+  const std::string file_name = to_utf8(file.filename());
+  return video_frame ? fmt::format("{} frame {}", file_name, *video_frame) : file_name;
+}
+
+FrameSource::FrameSource(const std::vector<fs::path>& paths) {
+  for (const fs::path& path : paths) add_path(path);
+}
+
+FrameSource::FrameSource(const DatasetSettings& dataset) {
+  if (dataset.list) {
+    add_list(*dataset.list, dataset.dir);
+  } else if (dataset.dir) {
+    add_path(*dataset.dir);
+  }
+}
+
+FrameSource::FrameSource(FrameSource&&) noexcept = default;
+FrameSource& FrameSource::operator=(FrameSource&&) noexcept = default;
+FrameSource::~FrameSource() = default;
+
+void FrameSource::add_path(const fs::path& path) {
+  require(path_exists(path), "{} does not exist", to_utf8(path));
+  if (is_folder(path)) {
+    const std::size_t before = entries_.size();
+    for (const fs::path& file : list_folder(path)) {
+      if ((is_image_file(file) || is_tensor_file(file)) && !is_folder(file)) add_file(file, true);
+    }
+    require(entries_.size() > before, "the folder {} holds no image, .npy or .dat file",
+            to_utf8(path));
+  } else if (is_list_file(path)) {
+    add_list(path, std::nullopt);
+  } else {
+    add_file(path, false);
+  }
+}
+
+void FrameSource::add_list(const fs::path& list, const std::optional<fs::path>& dir) {
+  std::vector<fs::path> folders = {list.parent_path(), fs::path()};
+  if (dir) folders.insert(folders.begin(), *dir);
+  const std::size_t before = entries_.size();
+  for (const TextLine& line : read_lines(list)) {
+    const fs::path file = find_input(unquoted(line.text), folders);
+    if (path_exists(file)) {
+      add_file(file, true);
+    } else if (!line.text.starts_with('#')) {
+      fail("{}:{}: {} does not exist", to_utf8(list), line.number, to_utf8(file));
+    }
+  }
+  require(entries_.size() > before, "the list {} names no file", to_utf8(list));
+}
+
+void FrameSource::add_file(const fs::path& file, bool may_skip) {
+  Entry entry{file, may_skip};
+  if (is_video_file(file)) {
+    // A list can hold thousands of videos, so only one that was named itself is opened now.
+    entry.frames = may_skip ? std::nullopt : VideoReader(file).frame_count();
+  }
+  entries_.push_back(std::move(entry));
+}
+
+std::optional<Frame> FrameSource::next() {
+  while (position_ < entries_.size()) {
+    Entry& entry = entries_[position_];
+    try {
+      if (std::optional<Frame> frame = entry.skipped ? std::nullopt : read(entry)) {
+        if (!frame->video_frame) advance();
+        return frame;
+      }
+    } catch (const InputError& error) {
+      if (!entry.may_skip) throw;
+      entry.skipped = true;
+      entry.frames = 0;
+      warnings_.push_back(fmt::format("{}; it is skipped", error.what()));
+    }
+    advance();
+  }
+  if (!entries_.empty() && skipped_count() == entries_.size()) {
+    fail("no input could be read ({} tried). {}", entries_.size(), warnings_.front());
+  }
+  return std::nullopt;
+}
+
+std::optional<Frame> FrameSource::read(Entry& entry) {
+  if (is_tensor_file(entry.file)) return Frame{entry.file, {}, read_tensor_file(entry.file)};
+  if (!is_video_file(entry.file)) return Frame{entry.file, {}, read_image(entry.file)};
+
+  if (!video_) {
+    video_ = std::make_unique<VideoReader>(entry.file);
+    if (!entry.frames) entry.frames = video_->frame_count();
+  }
+  if (std::optional<Image> image = video_->next()) {
+    return Frame{entry.file, ++video_frames_, std::move(*image)};
+  }
+  require(video_frames_ > 0, "{}: the video has no frame that can be decoded", to_utf8(entry.file));
+  // Some containers hold only a duration, from which the count is a little off.
+  if (entry.frames && *entry.frames > video_frames_ + video_frames_ / 20 + 2) {
+    warnings_.push_back(fmt::format("{}: only {} of its {} frames could be decoded",
+                                    to_utf8(entry.file), video_frames_, *entry.frames));
+  }
+  entry.frames = video_frames_;
+  return std::nullopt;
+}
+
+void FrameSource::advance() {
+  ++position_;
+  video_.reset();
+  video_frames_ = 0;
+}
+
+void FrameSource::rewind() {
+  advance();
+  position_ = 0;
+}
+
+std::optional<std::size_t> FrameSource::count() const {
+  std::size_t total = 0;
+  for (const Entry& entry : entries_) {
+    if (!entry.frames) return std::nullopt;
+    total += *entry.frames;
+  }
+  return total;
+}
+
+std::size_t FrameSource::skipped_count() const {
+  return std::ranges::count(entries_, true, &Entry::skipped);
+}
+
+}  // namespace npuscope

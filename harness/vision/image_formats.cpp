@@ -1,0 +1,136 @@
+#include "harness/vision/image_formats.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <string_view>
+
+#include "graph/errors.h"
+
+namespace npuscope {
+namespace {
+
+constexpr std::string_view exif_prefix("Exif\0\0", 6);
+
+void require_bytes(std::string_view bytes, std::uint64_t end) {
+  require(end <= bytes.size(), "the image is cut short");
+}
+
+std::uint32_t number_at(std::string_view bytes, std::uint64_t at, int size, bool big_endian) {
+  require_bytes(bytes, at + size);
+  std::uint32_t number = 0;
+  for (int i = 0; i < size; ++i) {
+    number = number << 8 | static_cast<unsigned char>(bytes[at + (big_endian ? i : size - 1 - i)]);
+  }
+  return number;
+}
+
+/// Damaged metadata leaves the picture upright, as it does in a viewer.
+int exif_orientation(std::string_view exif) {
+  if (exif.starts_with(exif_prefix)) exif.remove_prefix(exif_prefix.size());
+  if (exif.size() < 8) return 1;
+  const bool big_endian = exif.starts_with("MM");
+  const std::uint64_t table = number_at(exif, 4, 4, big_endian);
+  if (table + 2 > exif.size()) return 1;
+  const std::uint64_t end = table + 2 + 12 * number_at(exif, table, 2, big_endian);
+  for (std::uint64_t entry = table + 2; entry < end && entry + 12 <= exif.size(); entry += 12) {
+    if (number_at(exif, entry, 2, big_endian) == 0x0112) {
+      return static_cast<int>(number_at(exif, entry + 8, 2, big_endian));
+    }
+  }
+  return 1;
+}
+
+std::uint32_t crc32(std::string_view bytes) {
+  static constexpr auto table = [] {
+    std::array<std::uint32_t, 256> entries{};
+    for (std::uint32_t i = 0; i < entries.size(); ++i) {
+      entries[i] = i;
+      for (int bit = 0; bit < 8; ++bit)
+        entries[i] = entries[i] >> 1 ^ (entries[i] & 1) * 0xEDB88320;
+    }
+    return entries;
+  }();
+  std::uint32_t crc = ~0U;
+  for (const char c : bytes) crc = table[(crc ^ static_cast<unsigned char>(c)) & 0xFF] ^ crc >> 8;
+  return ~crc;
+}
+
+EncodedImage check_png(std::string_view bytes) {
+  EncodedImage image{std::string(bytes.substr(0, 8))};
+  for (std::uint64_t at = 8;;) {
+    const std::uint64_t length = number_at(bytes, at, 4, true);
+    const std::uint32_t checksum = number_at(bytes, at + 8 + length, 4, true);
+    const std::string_view type = bytes.substr(at + 4, 4);
+    if (type == "eXIf") image.orientation = exif_orientation(bytes.substr(at + 8, length));
+    const bool is_critical = (type[0] & 0x20) == 0;
+    if (is_critical || type == "tRNS") {
+      require(crc32(bytes.substr(at + 4, length + 4)) == checksum,
+              "the image is damaged: a checksum is wrong");
+      image.bytes += bytes.substr(at, length + 12);
+    }
+    if (type == "IEND") return image;
+    at += length + 12;
+  }
+}
+
+/// Walks the markers up to the one that ends the image. An embedded thumbnail has such a marker
+/// too, and phones append whole videos after it, so a search from either end would not do.
+EncodedImage check_jpeg(std::string content) {
+  const std::string_view bytes = content;
+  int orientation = 1;
+  for (std::uint64_t at = 2;;) {
+    at = std::min(bytes.find('\xFF', at), bytes.size());
+    const std::uint32_t marker = number_at(bytes, ++at, 1, true);
+    if (marker == 0xD9) return {std::move(content), orientation};
+    const bool has_length = marker >= 0xC0 && marker != 0xFF && (marker < 0xD0 || marker > 0xD8);
+    if (!has_length) continue;
+    const std::uint64_t length = number_at(bytes, at + 1, 2, true);
+    const std::string_view segment = bytes.substr(at + 3, length - 2);
+    if (marker == 0xE1 && segment.starts_with(exif_prefix)) orientation = exif_orientation(segment);
+    at += 1 + length;
+  }
+}
+
+EncodedImage check_webp(std::string content) {
+  const std::string_view bytes = content;
+  const std::uint64_t end = std::uint64_t{number_at(bytes, 4, 4, false)} + 8;
+  require_bytes(bytes, end);
+  int orientation = 1;
+  for (std::uint64_t at = 12; at + 8 <= end;) {
+    const std::uint64_t length = number_at(bytes, at + 4, 4, false);
+    if (bytes.substr(at, 4) == "EXIF") orientation = exif_orientation(bytes.substr(at + 8, length));
+    at += 8 + length + length % 2;
+  }
+  return {std::move(content), orientation};
+}
+
+EncodedImage check_bmp(std::string content) {
+  const std::uint32_t header_bytes = number_at(content, 14, 4, false);
+  const std::uint64_t pixels_at = number_at(content, 10, 4, false);
+  require_bytes(content, pixels_at + 1);
+  const bool is_compressed = header_bytes >= 40 && number_at(content, 30, 4, false) % 3 != 0;
+  if (header_bytes >= 40 && !is_compressed) {
+    const std::uint64_t row_bits =
+        std::uint64_t{number_at(content, 18, 4, false)} * number_at(content, 28, 2, false);
+    const std::int64_t rows = static_cast<std::int32_t>(number_at(content, 22, 4, false));
+    require_bytes(content, pixels_at + row_bits / 8 * std::abs(rows));
+  }
+  // Without a mask for it, the fourth byte of a pixel is padding.
+  const bool has_alpha = header_bytes >= 56 && number_at(content, 66, 4, false) != 0;
+  return {std::move(content), 1, has_alpha};
+}
+
+}  // namespace
+
+EncodedImage check_image(std::string content) {
+  require(!content.empty(), "the file is empty");
+  if (content.starts_with("\x89PNG")) return check_png(content);
+  if (content.starts_with("\xFF\xD8")) return check_jpeg(std::move(content));
+  if (content.starts_with("RIFF")) return check_webp(std::move(content));
+  if (content.starts_with("BM")) return check_bmp(std::move(content));
+  return {std::move(content)};
+}
+
+}  // namespace npuscope

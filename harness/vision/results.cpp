@@ -1,0 +1,102 @@
+#include "harness/vision/results.h"
+
+#include <algorithm>
+
+#include <opencv2/imgcodecs.hpp>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/config/text.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string encode_jpeg(const Image& image, const fs::path& path) {
+  const ImageSize size = image.size();
+  std::vector<std::uint8_t> bytes;
+  require(std::max(size.width, size.height) <= 65500 &&
+              cv::imencode(".jpg", image.pixels(), bytes, {cv::IMWRITE_JPEG_QUALITY, 95}),
+          "cannot write {}: the picture is too large for JPEG", to_utf8(path));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string nothing_found(Task task) {
+  return task == Task::detect ? "no object found" : "no class: the output holds NaN";
+}
+
+}  // namespace
+
+Strings describe(const Results& results, const Labels& labels) {
+  Strings lines;
+  for (const auto& [label, score] : results.classes) {
+    lines.push_back(fmt::format("{:5.1f}%  {:>4}  {}", 100 * score, label, labels.name(label)));
+  }
+  std::size_t width = 0;
+  for (const Box& box : results.boxes) width = std::max(width, labels.name(box.label).size());
+  for (const Box& box : results.boxes) {
+    lines.push_back(fmt::format("{:5.1f}%  {:<{}}  x {:4.0f}  y {:4.0f}  w {:4.0f}  h {:4.0f}",
+                                100 * box.score, labels.name(box.label), width, box.x, box.y,
+                                box.width, box.height));
+  }
+  if (lines.empty() && results.task != Task::none) lines.push_back(nothing_found(results.task));
+  return lines;
+}
+
+std::string summarize(const Results& results, const Labels& labels) {
+  if (results.task == Task::none) return {};
+  if (!results.classes.empty()) {
+    const auto [label, score] = results.classes.front();
+    return fmt::format("{} ({:.1f}%)", labels.name(label), 100 * score);
+  }
+  std::map<int, int> counts;
+  for (const Box& box : results.boxes) ++counts[box.label];
+  std::string text;
+  for (const auto& [label, count] : counts) {
+    text += fmt::format("{}{} x{}", text.empty() ? "" : ", ", labels.name(label), count);
+  }
+  return text.empty() ? nothing_found(results.task) : text;
+}
+
+std::string to_text(const Results& results, const Labels& labels) {
+  std::string text;
+  for (const auto& [label, score] : results.classes) {
+    text += fmt::format("{} {:.6f} {}\n", label, score, labels.name(label));
+  }
+  for (const Box& box : results.boxes) {
+    text += fmt::format("{} {:.2f} {:.2f} {:.2f} {:.2f} {:.6f}\n", box.label, box.x, box.y,
+                        box.width, box.height, box.score);
+  }
+  return text;
+}
+
+ResultWriter::ResultWriter(fs::path folder, Labels labels)
+    : folder_(std::move(folder)), labels_(std::move(labels)) {
+  check_writable(folder_ / "result.txt");
+}
+
+SavedResults ResultWriter::save(const Frame& frame, const Results& results) {
+  const std::string& stem = stem_for(frame);
+  SavedResults saved{folder_ / to_path(stem + ".txt")};
+  if (const auto* image = std::get_if<Image>(&frame.content)) {
+    saved.picture = folder_ / to_path(stem + "_result.jpg");
+    write_file(saved.picture, encode_jpeg(draw_results(*image, results, labels_), saved.picture));
+  }
+  write_file(saved.text, to_text(results, labels_));
+  return saved;
+}
+
+const std::string& ResultWriter::stem_for(const Frame& frame) {
+  std::string& stem = stems_[{frame.file, frame.video_frame.value_or(0)}];
+  if (!stem.empty()) return stem;
+  std::string wanted = to_utf8(frame.file.stem());
+  if (frame.video_frame) wanted += fmt::format("_{:06}", *frame.video_frame);
+  stem = wanted;
+  for (int copy = 2; !taken_.insert(to_lower(stem)).second; ++copy) {
+    stem = fmt::format("{}-{}", wanted, copy);
+  }
+  return stem;
+}
+
+}  // namespace npuscope

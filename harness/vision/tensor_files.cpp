@@ -1,0 +1,111 @@
+#include "harness/vision/tensor_files.h"
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "graph/numbers.h"
+#include "harness/vision/npy.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view dat_naming =
+    "a .dat file must be named <tensor>-<shape>-<type>.dat, such as input-1_3_224_224-fp32.dat";
+
+std::optional<DType> parse_dat_type(std::string_view name) {
+  if (name == "fp64" || name == "float64") return std::nullopt;
+  if (name == "fp32") return DType::float32;
+  if (name == "fp16") return DType::float16;
+  return with_context(std::string(dat_naming), [&] { return parse_dtype(name); });
+}
+
+/// The name is split from the right, since the tensor's own name may hold a dash.
+TensorFile parse_dat(std::string_view stem, std::string_view content) {
+  const std::size_t type_dash = stem.rfind('-');
+  const std::size_t shape_dash = stem.substr(0, type_dash).rfind('-');
+  require(shape_dash != std::string_view::npos, "{}", dat_naming);
+  TensorFile file;
+  file.tensor_name = stem.substr(0, shape_dash);
+  file.dtype = parse_dat_type(stem.substr(type_dash + 1));
+  const char* const last = stem.data() + type_dash;
+  for (const char* next = stem.data() + shape_dash + 1; next < last;) {
+    const auto [end, error] = std::from_chars(next, last, file.shape.emplace_back());
+    require(error == std::errc() && (end == last || *end == '_'), "{}", dat_naming);
+    next = end + 1;
+  }
+  const auto needed = static_cast<std::uint64_t>(element_count(file.shape)) * file.bytes_each();
+  require(content.size() == needed, "its name promises {} bytes, but it holds {}", needed,
+          content.size());
+  const auto data = std::as_bytes(std::span(content));
+  file.bytes.assign(data.begin(), data.end());
+  return file;
+}
+
+/// The standard fixes the engine's output, but not that of its distributions.
+template <typename T>
+T random_value(std::uint64_t bits, bool is_quantized) {
+  if constexpr (std::is_same_v<T, float>) {
+    return static_cast<float>(bits >> 40) * 0x1p-24F;
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return Float16::from_float(static_cast<float>(bits >> 53) * 0x1p-11F);
+  } else {
+    const bool whole_range = !std::is_same_v<T, bool> && (sizeof(T) == 1 || is_quantized);
+    return static_cast<T>(bits >> (whole_range ? 64 - 8 * sizeof(T) : 63));
+  }
+}
+
+}  // namespace
+
+bool is_tensor_file(const fs::path& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".npy" || extension == ".dat";
+}
+
+TensorFile read_tensor_file(const fs::path& path) {
+  const std::string content = read_file(path);
+  TensorFile file = with_context(to_utf8(path), [&] {
+    return extension_of(path) == ".dat" ? parse_dat(to_utf8(path.stem()), content)
+                                        : parse_npy(content);
+  });
+  file.path = path;
+  return file;
+}
+
+Tensor fit_tensor(const TensorFile& file, std::string_view input_name, const TensorType& type) {
+  const Shape expected = type.storage_shape();
+  Shape batched = file.shape;
+  batched.insert(batched.begin(), 1);
+  if (file.shape != expected && batched != expected) {
+    fail("{} has the shape {}, but the input '{}' takes {}", to_utf8(file.path),
+         to_string(file.shape), input_name, to_string(expected));
+  }
+  if (file.dtype) return make_tensor(type, *file.dtype, file.bytes);
+  std::vector<double> values(file.bytes.size() / sizeof(double));
+  std::ranges::copy(file.bytes, std::as_writable_bytes(std::span(values)).begin());
+  return make_tensor(type, values);
+}
+
+void write_npy(const fs::path& path, const Tensor& tensor) {
+  OutputFile file(path);
+  file.write(npy_header(tensor.type().dtype, tensor.type().storage_shape()));
+  file.write(tensor.bytes());
+  file.commit();
+}
+
+Tensor random_tensor(const TensorType& type, std::uint64_t seed) {
+  std::mt19937_64 engine(seed);
+  Tensor tensor(type);
+  visit_dtype(type.dtype, [&]<typename T>(T) {
+    for (T& value : tensor.values<T>()) {
+      value = random_value<T>(engine(), type.quantization.has_value());
+    }
+  });
+  return tensor;
+}
+
+}  // namespace npuscope

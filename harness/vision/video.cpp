@@ -1,0 +1,71 @@
+#include "harness/vision/video.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <mutex>
+
+#include <opencv2/core/utils/logger.hpp>
+#include <opencv2/videoio.hpp>
+#include <opencv2/videoio/registry.hpp>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+
+namespace npuscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+void silence_codecs() {
+  if (std::getenv("OPENCV_LOG_LEVEL") == nullptr) {
+    cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
+  }
+  // OpenCV has no call for FFmpeg's level, of which -8 is the quiet one.
+  constexpr const char* variable = "OPENCV_FFMPEG_LOGLEVEL";
+  if (std::getenv(variable) != nullptr) return;
+#ifdef _WIN32
+  _putenv_s(variable, "-8");
+#else
+  setenv(variable, "-8", 0);
+#endif
+}
+
+}  // namespace
+
+bool is_video_file(const fs::path& path) {
+  constexpr std::array<std::string_view, 15> extensions = {
+      ".mp4", ".m4v", ".mov",  ".avi",   ".mkv", ".webm", ".mpg", ".mpeg",
+      ".wmv", ".flv", ".h264", ".mjpeg", ".ts",  ".y4m",  ".gif"};
+  return std::ranges::find(extensions, extension_of(path)) != extensions.end();
+}
+
+VideoReader::VideoReader(const fs::path& path) : capture_(std::make_unique<cv::VideoCapture>()) {
+  static std::once_flag once;
+  std::call_once(once, silence_codecs);
+  std::error_code ignored;
+  require(fs::is_regular_file(path, ignored), "cannot read {}: it is not a file", to_utf8(path));
+  // FFmpeg would take a relative name with a colon for a URL, and other backends take any name for
+  // a pipeline or a pattern.
+  const std::string name = to_utf8(fs::absolute(path));
+  const bool opened =
+      capture_->open(name, cv::CAP_FFMPEG) ||
+      (!cv::videoio_registry::hasBackend(cv::CAP_FFMPEG) && capture_->open(name, cv::CAP_ANY));
+  require(opened, "{}: this is not a video in a known format, or it is damaged", to_utf8(path));
+}
+
+VideoReader::~VideoReader() = default;
+
+std::optional<std::size_t> VideoReader::frame_count() const {
+  const double count = capture_->get(cv::CAP_PROP_FRAME_COUNT);
+  if (count >= 1 && count < 1e9) return static_cast<std::size_t>(count);
+  return std::nullopt;
+}
+
+std::optional<Image> VideoReader::next() {
+  cv::Mat pixels;
+  if (!capture_->read(pixels)) return std::nullopt;
+  return Image(pixels);
+}
+
+}  // namespace npuscope
