@@ -187,7 +187,7 @@ def assign(labels: list[list[Box]], head: int) -> Tensor:
 
 
 def head_loss(output: Tensor, labels: list[list[Box]], head: int) -> Tensor:
-    logits = output.unflatten(1, (-1, FIELDS)).permute(0, 1, 3, 4, 2)  # type: ignore[no-untyped-call]
+    logits = torch.unflatten(output, 1, (-1, FIELDS)).permute(0, 1, 3, 4, 2)
     targets = assign(labels, head)
     picture, anchor, row, column, label = targets[:, :5].long().T
     chosen = logits[picture, anchor, row, column]
@@ -207,13 +207,14 @@ def head_loss(output: Tensor, labels: list[list[Box]], head: int) -> Tensor:
     # One 8-bit scale covers a whole head: small logits leave fine steps for the box sizes.
     excess = (logits.abs() - 4.5).clamp(min=0).square().mean()
     loss: Tensor = 3 * (1 - iou).mean() + 2 * entropy(chosen[:, 5:], classes)
-    return loss + 8 * entropy(logits[..., 4], objectness) + 2 * excess
+    loss = loss + 8 * entropy(logits[..., 4], objectness) + 2 * excess
+    return loss
 
 
 def train(seed: int, steps: int) -> Detector:
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    model = Detector().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = Detector().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.02)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.012, steps, pct_start=0.1)
     pool = [training_picture(rng) for _ in range(8000)]

@@ -97,6 +97,33 @@ void refuse_second_document(const std::string& text, const std::string& source) 
   }
 }
 
+/// Text copied from a web page has no-break spaces where YAML needs plain ones.
+std::string with_plain_spaces(std::string text) {
+  constexpr std::string_view no_break = "\xC2\xA0";
+  for (auto at = text.find(no_break); at != std::string::npos; at = text.find(no_break, at + 1)) {
+    if (at == 0 || std::string_view("\n :,").find(text[at - 1]) != std::string_view::npos) {
+      text.replace(at, no_break.size(), " ");
+    }
+  }
+  return text;
+}
+
+/// The parser's own messages do not name the usual slips.
+std::string_view likely_cause(const std::string& text, int line_number, std::string_view message) {
+  const auto has = [](std::string_view whole, std::string_view part) {
+    return whole.find(part) != std::string_view::npos;
+  };
+  if (has(message, "escape") || has(message, "hex number")) {
+    return "; put text with backslashes in single quotes";
+  }
+  std::istringstream stream(text);
+  std::string line;
+  for (int number = 0; number < line_number; ++number) std::getline(stream, line);
+  if (has(line.substr(0, line.find_first_not_of(" \t")), "\t"))
+    return "; indent with spaces, not tabs";
+  return "; check the indentation, the brackets, and that each key ends in ': '";
+}
+
 }  // namespace
 
 std::span<const YamlNode> YamlNode::one_or_many() const {
@@ -154,14 +181,12 @@ YamlNode parse_yaml(const std::string& text, const std::string& source, bool is_
   if (is_file) refuse_second_document(text, source);
   Converter converter(source, is_file);
   try {
-    return converter.convert(YAML::Load(text), 0);
+    return converter.convert(YAML::Load(with_plain_spaces(text)), 0);
   } catch (const YAML::Exception& error) {
     const int last_line = std::max(static_cast<int>(std::ranges::count(text, '\n')), 1);
-    const bool is_escape = error.msg.find("escape") != std::string::npos ||
-                           error.msg.find("hex number") != std::string::npos;
-    fail("{}: this is not valid YAML: {}{}",
-         converter.at(std::clamp(error.mark.line + 1, 1, last_line)), error.msg,
-         is_escape ? "; put text with backslashes in single quotes" : "");
+    const int line = std::clamp(error.mark.line + 1, 1, last_line);
+    fail("{}: this is not valid YAML: {}{}", converter.at(line), error.msg,
+         likely_cause(text, line, error.msg));
   }
 }
 

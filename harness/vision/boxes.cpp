@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "graph/errors.h"
@@ -211,12 +212,18 @@ float iou(const Box& a, const Box& b) {
   return width * height / (a.width * a.height + b.width * b.height - width * height);
 }
 
-std::vector<Box> suppress(std::vector<Box> boxes, double iou_threshold, std::size_t limit) {
-  std::stable_sort(boxes.begin(), boxes.end(),
-                   [](const Box& a, const Box& b) { return a.score > b.score; });
+std::vector<Box> suppress(std::span<const Box> boxes, double iou_threshold, std::size_t limit) {
+  // A heap, since a low threshold gives far more boxes than are ever looked at.
+  std::vector<std::size_t> heap(boxes.size());
+  std::iota(heap.begin(), heap.end(), 0);
+  const auto is_worse = [&](std::size_t a, std::size_t b) {
+    return boxes[a].score < boxes[b].score || (boxes[a].score == boxes[b].score && a > b);
+  };
+  std::ranges::make_heap(heap, is_worse);
   std::vector<Box> kept;
-  for (const Box& box : boxes) {
-    if (kept.size() == limit) break;
+  for (; !heap.empty() && kept.size() < limit; heap.pop_back()) {
+    std::ranges::pop_heap(heap, is_worse);
+    const Box& box = boxes[heap.back()];
     const auto hides = [&](const Box& better) {
       return better.label == box.label && iou(better, box) > iou_threshold;
     };

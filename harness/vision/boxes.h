@@ -24,7 +24,7 @@ float iou(const Box& a, const Box& b);
 
 /// Non-maximum suppression: best first, without the boxes that overlap a better one of their class
 /// by more than `iou_threshold`, and at most `limit`. Equal scores keep their order.
-std::vector<Box> suppress(std::vector<Box> boxes, double iou_threshold, std::size_t limit);
+std::vector<Box> suppress(std::span<const Box> boxes, double iou_threshold, std::size_t limit);
 
 /// How the boxes of one grid, or one list of them, lie in an output.
 struct BoxSource {

@@ -173,7 +173,7 @@ std::vector<Box> Decoder::find_boxes(std::span<const Tensor> outputs,
     if (values[source.output].empty()) values[source.output] = real_values(outputs[source.output]);
     read_boxes(box_plan_, source, values[source.output], settings_, boxes);
   }
-  boxes = suppress(std::move(boxes), settings_.iou_thresh, most_boxes);
+  boxes = suppress(boxes, settings_.iou_thresh, most_boxes);
   const ImageSize size = mapping.source == ImageSize{} ? input_size_ : mapping.source;
   for (Box& box : boxes) {
     to_source(box.x, box.width, mapping.scale_x, mapping.offset_x, size.width);

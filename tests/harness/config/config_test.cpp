@@ -177,8 +177,13 @@ TEST_F(ConfigTest, BadYamlIsNamedWithItsLine) {
   EXPECT_THAT(refusal("imodel:\n  file: \"C:\\nets\\a.onnx\"\n"), HasSubstr("single quotes"));
   EXPECT_THAT(refusal("---\nimodel: {}\n---\nparam: {conf: 0.5}\n"),
               StartsWith("cfg/x.yaml:3: a second YAML document"));
+  EXPECT_THAT(refusal("imodel:\n\tbits: 8\n"), HasSubstr("indent with spaces, not tabs"));
   EXPECT_THAT(refusal("# nothing\n"), StartsWith("cfg/x.yaml:1: a config must be a map"));
   EXPECT_THAT(refusal("a: &a [*a]\n"), HasSubstr("too deep or too large"));
+}
+
+TEST_F(ConfigTest, NoBreakSpacesIndentAndSeparateAsPlainOnesDo) {
+  EXPECT_EQ(load("imodel:\n\xC2\xA0\xC2\xA0stage:\xC2\xA0q").model.stage, Stage::quantized);
 }
 
 TEST_F(ConfigTest, KeysWithNoEffectAreListedAndNearMissesGetASuggestion) {
