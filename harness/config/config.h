@@ -43,7 +43,7 @@ struct DatasetSettings {
 
 enum class ResizeMode { stretch, letterbox, center_crop };
 enum class ColorOrder { rgb, bgr, gray };
-enum class Placement { center, top_left };
+enum class LetterboxPlacement { center, top_left };
 enum class ImageLayout { nchw, nhwc };
 
 struct ImageSize {
@@ -61,7 +61,7 @@ struct PreprocessSettings {
   std::optional<double> scale;
   std::vector<double> mean;
   std::vector<double> stddev;
-  Placement placement = Placement::center;
+  LetterboxPlacement placement = LetterboxPlacement::center;
   int fill = 114;
   std::optional<int> short_side;
   std::optional<ImageSize> resize_hw;
@@ -129,7 +129,7 @@ std::string to_json(const Config& config);
 
 std::string_view to_string(ResizeMode mode);
 std::string_view to_string(ColorOrder order);
-std::string_view to_string(Placement placement);
+std::string_view to_string(LetterboxPlacement placement);
 std::string_view to_string(ImageLayout layout);
 std::string_view to_string(Task task);
 std::string_view to_string(DetectionHead head);

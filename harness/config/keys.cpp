@@ -219,7 +219,7 @@ constexpr ConfigKey keys[] = {
     {"preprocess.mean", "", READ(d.preprocess.mean = channel_numbers(v))},
     {"preprocess.std", "", read_std},
     {"preprocess.placement", "",
-     READ(d.preprocess.placement = choice<Placement>(v, placement_words))},
+     READ(d.preprocess.placement = choice<LetterboxPlacement>(v, placement_words))},
     {"preprocess.fill", "", READ(d.preprocess.fill = v.as_integer(0, 255))},
     {"preprocess.short_side", "", READ(d.preprocess.short_side = v.as_integer(1, largest_side))},
     {"preprocess.layout", "", READ(d.preprocess.layout = choice<ImageLayout>(v, layout_words))},
@@ -285,7 +285,7 @@ std::string suggest_key(std::string_view name) {
 
 std::string_view to_string(ResizeMode mode) { return resize_words.at(static_cast<int>(mode)); }
 std::string_view to_string(ColorOrder order) { return color_words.at(static_cast<int>(order)); }
-std::string_view to_string(Placement placement) {
+std::string_view to_string(LetterboxPlacement placement) {
   return placement_words.at(static_cast<int>(placement));
 }
 std::string_view to_string(ImageLayout layout) { return layout_words.at(static_cast<int>(layout)); }

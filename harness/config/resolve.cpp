@@ -55,7 +55,7 @@ void resolve_preprocess(ConfigDraft& draft) {
     }
   }
   if (draft.decode.head == DetectionHead::yolox) {
-    if (!draft.has("preprocess.placement")) settings.placement = Placement::top_left;
+    if (!draft.has("preprocess.placement")) settings.placement = LetterboxPlacement::top_left;
     if (!draft.has("preprocess.color")) settings.color = ColorOrder::bgr;
     if (!settings.scale) settings.scale = 1;
   }

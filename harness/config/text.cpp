@@ -5,6 +5,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/utf8.h"
 
 namespace npuscope {
 namespace {
@@ -51,19 +52,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
 
 /// Well-formed UTF-8 with no NUL.
 bool is_text(std::string_view text) {
-  constexpr std::array<char32_t, 4> smallest = {1, 0x80, 0x800, 0x10000};
-  for (std::size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[i++]);
-    if ((lead & 0xC0) == 0x80 || lead > 0xF4) return false;
-    const int more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0);
-    char32_t code = lead & (0x7F >> more);
-    for (int k = 0; k < more; ++k, ++i) {
-      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
-      code = code << 6 | (text[i] & 0x3F);
-    }
-    if (code < smallest.at(more) || code > 0x10FFFF || (code >> 11) == 0x1B) return false;
-  }
-  return true;
+  return text.find('\0') == std::string_view::npos && to_valid_utf8(text) == text;
 }
 
 std::string decode(std::string bytes) {

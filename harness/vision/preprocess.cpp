@@ -28,12 +28,12 @@ cv::Rect centered(cv::Size part, cv::Size whole) {
   return {{(whole.width - part.width) / 2, (whole.height - part.height) / 2}, part};
 }
 
-cv::Rect letterbox_area(cv::Size source, cv::Size input, Placement placement) {
+cv::Rect letterbox_area(cv::Size source, cv::Size input, LetterboxPlacement placement) {
   const double scale =
       std::min(1.0 * input.width / source.width, 1.0 * input.height / source.height);
   const cv::Size size(rounded_side(source.width * scale, input.width),
                       rounded_side(source.height * scale, input.height));
-  return placement == Placement::center ? centered(size, input) : cv::Rect({0, 0}, size);
+  return placement == LetterboxPlacement::center ? centered(size, input) : cv::Rect({0, 0}, size);
 }
 
 /// Cropping before the resize gives the same view as after it, for less work.

@@ -89,18 +89,18 @@ TEST_F(ConfigTest, AnchorsArePairsOrFlatAndImplyALetterboxedYolov5) {
   EXPECT_EQ(config.decode.task, Task::detect);
   EXPECT_EQ(config.decode.head, DetectionHead::yolov5);
   EXPECT_EQ(config.preprocess.resize, ResizeMode::letterbox);
-  EXPECT_EQ(config.preprocess.placement, Placement::center);
+  EXPECT_EQ(config.preprocess.placement, LetterboxPlacement::center);
   EXPECT_FALSE(load("param: {anchors: []}").decode.task);
 }
 
 TEST_F(ConfigTest, YoloxBringsItsOwnDefaultsUnlessKeysSayOtherwise) {
   const PreprocessSettings implied = load("param: {head: yolox}").preprocess;
-  EXPECT_EQ(implied.placement, Placement::top_left);
+  EXPECT_EQ(implied.placement, LetterboxPlacement::top_left);
   EXPECT_EQ(implied.color, ColorOrder::bgr);
   EXPECT_EQ(implied.scale, 1);
   const PreprocessSettings given =
       load("param: {head: yolox}\npreprocess: {placement: centre, color: rgb}").preprocess;
-  EXPECT_EQ(given.placement, Placement::center);
+  EXPECT_EQ(given.placement, LetterboxPlacement::center);
   EXPECT_EQ(given.color, ColorOrder::rgb);
 }
 

@@ -1,0 +1,35 @@
+#include "graph/files.h"
+#include "harness/cli/commands.h"
+#include "harness/cli/console.h"
+#include "harness/cli/network_summary.h"
+#include "harness/cli/source.h"
+#include "harness/report/table.h"
+#include "npuscope/graph/stage_file.h"
+
+namespace npuscope::cli {
+
+void compile_command(const SourceOptions& options, const std::string& out) {
+  const Source source(options);
+  const auto path_of = [&](const Network& network) {
+    return to_path(out) / to_path(stage_file_name(network));
+  };
+  std::vector<Network> stages = {source.load()};
+  check_writable(path_of(stages[0]));
+
+  // Nothing is written unless every stage compiles. A config's `stage` is the one that it runs, and
+  // does not end compilation.
+  const Stage last = options.stage.empty() ? Stage::generated : parse_stage(options.stage);
+  while (stages.back().stage != last) {
+    const auto next = static_cast<Stage>(static_cast<int>(stages.back().stage) + 1);
+    stages.push_back(source.advance(stages.back(), std::min(next, last)));
+  }
+
+  Table written("<<");
+  for (const Network& network : stages) {
+    save_network(network, path_of(network));
+    written.add({std::string(to_string(network.stage)), to_utf8(path_of(network))});
+  }
+  print(totals_text(stages.back()) + "\nWritten, each with its .raw\n" + written.text());
+}
+
+}  // namespace npuscope::cli

@@ -1,0 +1,29 @@
+#include "npuscope/devices/devices.h"
+
+#include <fmt/core.h>
+
+#include "harness/cli/commands.h"
+#include "harness/cli/console.h"
+#include "harness/report/json_text.h"
+#include "harness/report/table.h"
+#include "runtime/environment.h"
+#include "runtime/workers.h"
+
+namespace npuscope::cli {
+
+void devices_command(const std::string& json) {
+  Table table("<<");
+  Json list = Json::array();
+  for (const DeviceDriver& driver : device_registry().drivers()) {
+    table.add({driver.usage, driver.description});
+    list.push_back(
+        {{"scheme", driver.scheme}, {"usage", driver.usage}, {"description", driver.description}});
+  }
+  if (!json.empty()) write_to(json, json_text({{"devices", list}}));
+  if (json == "-") return;
+  const Environment machine = describe_environment(default_thread_count());
+  print(fmt::format("{}\nThis machine: {}, {}, {}\n", table.text(), machine.cpu, machine.isa,
+                    count_of(machine.threads, "thread")));
+}
+
+}  // namespace npuscope::cli

@@ -1,0 +1,157 @@
+#include "harness/cli/input_feed.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/cli/console.h"
+#include "harness/config/paths.h"
+
+namespace npuscope::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The path in `argument` if that is `name=PATH`, or a `.dat` file named after the input.
+std::optional<fs::path> path_for(const std::string& argument, const std::string& name) {
+  if (argument.starts_with(name + "=")) return to_path(argument.substr(name.size() + 1));
+  const fs::path path = to_path(argument);
+  const std::string file = to_utf8(path.filename());
+  const bool is_named = extension_of(path) == ".dat" && file.starts_with(name + "-") &&
+                        std::ranges::count(file.substr(name.size()), '-') == 2;
+  return is_named && path_exists(path) ? std::optional(path) : std::nullopt;
+}
+
+std::vector<std::vector<fs::path>> assign_paths(const Strings& names, const Strings& arguments) {
+  std::vector<std::vector<fs::path>> paths(names.size());
+  std::vector<fs::path> unnamed;
+  for (const std::string& argument : arguments) {
+    const auto name = std::ranges::find_if(
+        names, [&](const std::string& n) { return path_for(argument, n).has_value(); });
+    if (name != names.end()) {
+      paths[name - names.begin()].push_back(*path_for(argument, *name));
+    } else if (argument.find('=') != std::string::npos && !path_exists(to_path(argument))) {
+      fail("'{}' is no file, and names no input; the inputs are {}", argument,
+           fmt::join(names, ", "));
+    } else {
+      unnamed.push_back(to_path(argument));
+    }
+  }
+  for (const fs::path& path : unnamed) {
+    const auto open = names.size() == 1
+                          ? paths.begin()
+                          : std::ranges::find_if(paths, [](const auto& p) { return p.empty(); });
+    require(open != paths.end(), "no input is left for {}; the network has {}, so use NAME=FILE",
+            to_utf8(path), names.size());
+    open->push_back(path);
+  }
+  return paths;
+}
+
+}  // namespace
+
+InputFeed::InputFeed(const Network& network, const Config& config, const Strings& arguments,
+                     const DatasetSettings& dataset)
+    : config_(config), sources_(network.inputs().size()) {
+  for (const ValueId id : network.inputs()) inputs_.push_back(network.value(id));
+  const std::vector<std::vector<fs::path>> paths = assign_paths(network.input_names(), arguments);
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    if (!paths[i].empty()) sources_[i].emplace(paths[i]);
+  }
+  if (arguments.empty() && (dataset.dir || dataset.list) && !sources_.empty()) {
+    with_context(config.where(dataset.list ? "dataset.list" : "dataset.dir"),
+                 [&] { sources_[0].emplace(dataset); });
+  }
+  for (std::size_t i = 0; i < sources_.size() && !is_random(); ++i) {
+    if (!sources_[i])
+      warn(fmt::format("input '{}' has no file, and gets random numbers", inputs_[i].name));
+  }
+}
+
+bool InputFeed::is_random() const { return sources_.empty() || !sources_[lead()]; }
+
+std::size_t InputFeed::lead() const {
+  const auto found =
+      std::ranges::find_if(sources_, [](const auto& source) { return source.has_value(); });
+  return found == sources_.end() ? 0 : found - sources_.begin();
+}
+
+std::optional<std::int64_t> InputFeed::count() const {
+  std::size_t most = 1;
+  for (const std::optional<FrameSource>& source : sources_) {
+    if (source && !source->count()) return std::nullopt;
+    if (source) most = std::max(most, *source->count());
+  }
+  return most;
+}
+
+std::int64_t InputFeed::skipped_count() const {
+  std::size_t skipped = 0;
+  for (const std::optional<FrameSource>& source : sources_)
+    skipped += source ? source->skipped_count() : 0;
+  return static_cast<std::int64_t>(skipped);
+}
+
+std::optional<Sample> InputFeed::next() {
+  Sample sample(sources_.size());
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    if (!sources_[i]) continue;
+    sample[i] = sources_[i]->next();
+    for (const std::string& message : sources_[i]->warnings()) warn(message);
+  }
+  if (position_ > 0 &&
+      std::ranges::none_of(sample, [](const auto& frame) { return frame.has_value(); }))
+    return std::nullopt;
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    if (!sources_[i] || sample[i]) continue;
+    require(sources_[i]->count() == 1, "input '{}' has {} frames, fewer than another input",
+            inputs_[i].name, position_);
+    sources_[i]->rewind();
+    sample[i] = sources_[i]->next();
+  }
+  ++position_;
+  return sample;
+}
+
+void InputFeed::rewind() {
+  position_ = 0;
+  for (std::optional<FrameSource>& source : sources_) {
+    if (source) source->rewind();
+  }
+}
+
+PreparedSample InputFeed::prepare(const Sample& sample) {
+  PreparedSample prepared;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (!sample[i]) {
+      prepared.tensors.push_back(random_tensor(inputs_[i].type, ++seed_));
+      continue;
+    }
+    PreparedInput input = preprocess(*sample[i], inputs_[i].name, inputs_[i].type, config_);
+    prepared.tensors.push_back(std::move(input.tensor));
+    if (i == lead()) prepared.mapping = input.mapping;
+  }
+  return prepared;
+}
+
+std::optional<Value> sample_of_input(const Strings& arguments, std::size_t index,
+                                     const std::string& name) {
+  std::vector<fs::path> paths;
+  bool all_by_position = true;
+  for (const std::string& argument : arguments) {
+    if (const std::optional<fs::path> path = path_for(argument, name)) paths.push_back(*path);
+    all_by_position = all_by_position && path_exists(to_path(argument)) &&
+                      extension_of(to_path(argument)) != ".dat";
+  }
+  if (paths.empty() && all_by_position && index < arguments.size())
+    paths.push_back(to_path(arguments[index]));
+  if (paths.size() != 1 || !is_tensor_file(paths[0])) return std::nullopt;
+  const TensorFile file = read_tensor_file(paths[0]);
+  const TensorType type{file.dtype.value_or(DType::float32), file.shape};
+  const Tensor tensor = fit_tensor(file, name, type);
+  return Value{name, type, Constant(Constant::Bytes(tensor.bytes().begin(), tensor.bytes().end()))};
+}
+
+}  // namespace npuscope::cli

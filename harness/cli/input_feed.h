@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/config/config.h"
+#include "harness/vision/frames.h"
+#include "harness/vision/preprocess.h"
+
+namespace npuscope::cli {
+
+/// One frame of a whole network, as it was read. An input without a file has no entry.
+using Sample = std::vector<std::optional<Frame>>;
+
+struct PreparedSample {
+  std::vector<Tensor> tensors;
+  Mapping mapping;  ///< Of the input that `InputFeed::lead` names.
+};
+
+/// Joins a network's inputs to files. Those that get none are seeded random.
+class InputFeed {
+ public:
+  /// An argument is `NAME=PATH` or a path. Paths all go to a network's only input; if it has
+  /// several they go in order, but a `.dat` file goes to the input that it is named after. Without
+  /// arguments, the first input takes `dataset`. The config must outlive the feed.
+  InputFeed(const Network& network, const Config& config, const Strings& arguments,
+            const DatasetSettings& dataset = {});
+
+  bool is_random() const;
+  /// The first input that has files, or else 0. Results are about its picture.
+  std::size_t lead() const;
+  /// The frames of one pass, as far as that is known. Random input counts as one.
+  std::optional<std::int64_t> count() const;
+  std::int64_t skipped_count() const;
+
+  /// Empty after the last. An input with one file gives it for every frame of the others.
+  std::optional<Sample> next();
+  void rewind();
+  /// Each call gives other random numbers, the same in every run.
+  PreparedSample prepare(const Sample& sample);
+
+ private:
+  const Config& config_;
+  std::vector<Value> inputs_;
+  std::vector<std::optional<FrameSource>> sources_;
+  std::int64_t position_ = 0;
+  std::uint64_t seed_ = 0;
+};
+
+/// The tensor file that `arguments` give a model's input, for `OnnxOptions::sample_input`.
+std::optional<Value> sample_of_input(const Strings& arguments, std::size_t index,
+                                     const std::string& name);
+
+}  // namespace npuscope::cli

@@ -1,0 +1,157 @@
+#include "harness/cli/source.h"
+
+#include <fmt/format.h>
+
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "harness/cli/console.h"
+#include "harness/cli/input_feed.h"
+#include "harness/config/paths.h"
+#include "npuscope/graph/onnx.h"
+#include "npuscope/graph/stage_file.h"
+#include "npuscope/passes/compile.h"
+#include "npuscope/runtime/calibration.h"
+#include "npuscope/runtime/session.h"
+
+namespace npuscope::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where a network's scales came from: "data", "inputs" or "random".
+constexpr const char* calibration_tag = "calibration";
+constexpr std::int64_t fallback_frames = 8;
+
+bool is_stage_file(const fs::path& path) { return extension_of(path) == ".json"; }
+
+Strings overrides_of(const SourceOptions& options) {
+  Strings overrides = options.settings;
+  const auto add = [&](const char* key, const std::string& flag) {
+    if (!flag.empty()) overrides.push_back(make_override(key, flag));
+  };
+  add("imodel.device", options.device);
+  add("imodel.stage", options.stage);
+  add("imodel.bits", options.bits);
+  add("imodel.threads", options.threads);
+  return overrides;
+}
+
+std::optional<std::string> note_for(std::string_view basis) {
+  if (basis != "inputs" && basis != "random") return std::nullopt;
+  return fmt::format(
+      "there was no calibration data, so the scales come from {}; give typical inputs with "
+      "--calibrate",
+      basis == "random" ? "seeded random inputs" : "the run's first inputs");
+}
+
+}  // namespace
+
+Source::Source(SourceOptions options) : options_(std::move(options)) {
+  const fs::path path = to_path(options_.source);
+  const std::string extension = extension_of(path);
+  if (extension == ".yaml" || extension == ".yml") {
+    config_ = load_config(path, overrides_of(options_));
+  } else {
+    require(path_exists(path), "{} does not exist", options_.source);
+    require(extension == ".onnx" || is_stage_file(path),
+            "{} must be a config (.yaml), an ONNX model (.onnx) or a stage file (.json)",
+            options_.source);
+    config_ = make_config(overrides_of(options_));
+    model_ = path;
+  }
+  for (const std::string& message : config_.warnings) warn(message);
+  if (!config_.ignored_keys.empty())
+    warn(fmt::format("these keys have no effect: {}", fmt::join(config_.ignored_keys, ", ")));
+}
+
+fs::path Source::model_path() const {
+  const ModelSettings& model = config_.model;
+  if (model_) return *model_;
+  if (model.file) {
+    require(path_exists(*model.file), "{}: {} does not exist", config_.where("imodel.file"),
+            to_utf8(*model.file));
+    return *model.file;
+  }
+  require(model.dir.has_value(), "{}: it names no network; set imodel.file or imodel.dir",
+          options_.source);
+  return with_context(config_.where("imodel.dir"), [&] {
+    return find_stage_file(*model.dir, model.stage.value_or(Stage::generated));
+  });
+}
+
+Network Source::load() const {
+  const fs::path path = model_path();
+  const ModelSettings& model = config_.model;
+  if (!is_stage_file(path)) {
+    const auto sample = [&](std::size_t index, const std::string& name) {
+      return sample_of_input(options_.inputs, index, name);
+    };
+    return read_onnx(path, evaluate, {model.dims, model.shapes, sample});
+  }
+  Network network = load_network(path);
+  if (!model.dims.empty() || !model.shapes.empty())
+    warn("a stage file's shapes are fixed, so dims and shapes have no effect");
+  const bool asks_to_quantize = !options_.bits.empty() || !options_.calibrate.empty() ||
+                                !model.keep_int16.empty() || !model.keep_float.empty();
+  if (network.stage >= Stage::quantized && asks_to_quantize) {
+    warn(fmt::format("{} is quantized already, so bits, calibration and kept layers have no effect",
+                     to_utf8(path)));
+  }
+  return network;
+}
+
+Stage Source::stage_for(const Network& loaded, Stage for_onnx) const {
+  return config_.model.stage.value_or(is_stage_file(model_path()) ? loaded.stage : for_onnx);
+}
+
+std::vector<Range> Source::calibrate(const Network& network, std::string& basis) const {
+  Strings given = options_.calibrate;
+  for (const fs::path& path :
+       options_.calibrate.empty() ? config_.model.calibrate : std::vector<fs::path>()) {
+    require(path_exists(path), "{}: {} does not exist", config_.where("imodel.calibrate"),
+            to_utf8(path));
+    given.push_back(to_utf8(path));
+  }
+  InputFeed feed = given.empty() ? InputFeed(network, config_, options_.inputs, config_.dataset)
+                                 : InputFeed(network, config_, given);
+  basis = !given.empty() ? "data" : feed.is_random() ? "random" : "inputs";
+
+  Progress progress("calibrating", given.empty() ? fallback_frames : feed.count());
+  std::int64_t done = 0;
+  return measure_ranges(network, [&]() -> std::optional<std::vector<Tensor>> {
+    if (feed.is_random()) feed.rewind();
+    const std::optional<Sample> sample =
+        given.empty() && done == fallback_frames ? std::nullopt : feed.next();
+    if (!sample) return std::nullopt;
+    progress.show(done++);
+    return feed.prepare(*sample).tensors;
+  });
+}
+
+Network Source::advance(Network network, Stage stage) const {
+  const ModelSettings& model = config_.model;
+  for (const std::string& argument : options_.calibrate) {
+    // A model with scales of its own never reads these, but a wrong name should not pass unseen.
+    require(argument.find('=') != std::string::npos || path_exists(to_path(argument)),
+            "{} does not exist", argument);
+  }
+  std::string basis;
+  const Progress progress("compiling", std::nullopt);
+  network = compile(std::move(network), stage,
+                    {.evaluate = evaluate,
+                     .calibrate = [&](const Network& lowered) { return calibrate(lowered, basis); },
+                     .bits = model.bits.value_or(8),
+                     .keep_int16 = model.keep_int16,
+                     .keep_float = model.keep_float,
+                     .reuse_memory = model.compress_feature_maps.value_or(false)});
+  if (!basis.empty()) network.tags[calibration_tag] = basis;
+  if (const std::optional<std::string> note = note_for(basis)) warn(*note);
+  return network;
+}
+
+std::optional<std::string> calibration_note(const Network& network) {
+  const auto tag = network.tags.find(calibration_tag);
+  return tag == network.tags.end() ? std::nullopt : note_for(tag->second);
+}
+
+}  // namespace npuscope::cli

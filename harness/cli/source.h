@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "harness/cli/commands.h"
+#include "harness/config/config.h"
+
+namespace npuscope::cli {
+
+/// A command's SOURCE and flags, on their way to a network.
+class Source {
+ public:
+  /// Reads the config, if SOURCE is one, applies the flags, and prints its warnings.
+  explicit Source(SourceOptions options);
+
+  const Config& config() const { return config_; }
+  bool is_config() const { return !config_.file.empty(); }
+
+  /// Throws InputError if the config names none, or its folder does not have just one.
+  std::filesystem::path model_path() const;
+  /// The network as its file has it.
+  Network load() const;
+  /// The stage that was asked for. Otherwise a stage file's own, and `for_onnx` for an ONNX model.
+  Stage stage_for(const Network& loaded, Stage for_onnx) const;
+  /// Compiles on to `stage`, calibrating if that is needed.
+  Network advance(Network network, Stage stage) const;
+
+ private:
+  std::vector<Range> calibrate(const Network& network, std::string& basis) const;
+
+  SourceOptions options_;
+  Config config_;
+  std::optional<std::filesystem::path> model_;  ///< If SOURCE is one.
+};
+
+/// What a reader should know about how the network was calibrated, if anything.
+std::optional<std::string> calibration_note(const Network& network);
+
+}  // namespace npuscope::cli
