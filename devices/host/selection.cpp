@@ -36,7 +36,7 @@ std::vector<Move> moves_over(const Selection& selection, const Shape& from, cons
   return moves;
 }
 
-/// Channels that lie side by side in the output, and `step` apart in the input.
+/// Up to 32 channels that lie side by side in the output, and `step` apart in the input.
 struct ChannelRun {
   Move start;
   std::int64_t count = 1;
@@ -51,7 +51,7 @@ std::vector<ChannelRun> channel_runs(const AxisSelection& channels, const Tiled&
     if (!runs.empty()) {
       ChannelRun& last = runs.back();
       const std::int64_t step = last.count == 1 ? move.from - last.start.from : last.step;
-      if (move.to == last.start.to + last.count &&
+      if (last.count < 32 && move.to == last.start.to + last.count &&
           move.from == last.start.from + last.count * step) {
         last = {last.start, last.count + 1, step};
         continue;
@@ -62,13 +62,19 @@ std::vector<ChannelRun> channel_runs(const AxisSelection& channels, const Tiled&
   return runs;
 }
 
-/// Copies a few bytes faster than a call would.
-void copy_short(const void* from, void* to, std::int64_t bytes) {
-  const auto* in = static_cast<const std::byte*>(from);
-  auto* out = static_cast<std::byte*>(to);
-  for (; bytes >= 16; bytes -= 16, in += 16, out += 16) std::memcpy(out, in, 16);
-  for (; bytes >= 4; bytes -= 4, in += 4, out += 4) std::memcpy(out, in, 4);
-  for (; bytes > 0; --bytes) *out++ = *in++;
+/// Copies `bytes`, at most 2 x Size of them, for each pixel. Two copies of a fixed size, which may
+/// overlap, are far faster than one of any size.
+template <std::int64_t Size, typename T>
+void copy_run(const T* in, T* out, std::int64_t bytes, std::span<const Move> pixels) {
+  if constexpr (Size > 1) {
+    if (bytes < Size) return copy_run<Size / 2>(in, out, bytes, pixels);
+  }
+  for (const Move pixel : pixels) {
+    const auto* from = reinterpret_cast<const std::byte*>(in + pixel.from);
+    auto* to = reinterpret_cast<std::byte*>(out + pixel.to);
+    std::memcpy(to, from, Size);
+    std::memcpy(to + bytes - Size, from + bytes - Size, Size);
+  }
 }
 
 template <typename In, typename Out>
@@ -122,8 +128,14 @@ class Mover {
 
  private:
   void move(const In* in, Out* out, ChannelRun run, std::span<const Move> pixels) const {
-    const auto each = [&](auto convert) {
+    const auto each = [=](auto convert) {
+      // A short run is best copied a channel at a time, so that the inner loop is the long one.
+      for (std::int64_t c = 0; run.count < 8 && c < run.count; ++c) {
+        for (const Move pixel : pixels) out[pixel.to + c] = convert(in[pixel.from + c * run.step]);
+      }
+      if (run.count < 8) return;
       for (const Move pixel : pixels) {
+#pragma GCC unroll 4
         for (std::int64_t c = 0; c < run.count; ++c)
           out[pixel.to + c] = convert(in[pixel.from + c * run.step]);
       }
@@ -132,8 +144,7 @@ class Mover {
       each([middle = table_.data() - std::numeric_limits<In>::min()](In x) { return middle[x]; });
     } else if constexpr (std::is_same_v<In, Out>) {
       if (run.step != 1) return each(std::identity());
-      for (const Move pixel : pixels)
-        copy_short(in + pixel.from, out + pixel.to, run.count * sizeof(In));
+      copy_run<32>(in, out, run.count * sizeof(In), pixels);
     }
   }
 

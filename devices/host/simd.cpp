@@ -78,16 +78,18 @@ HWY_INLINE IntVector add_pair_products(IntVector sum, IntVector a, IntVector b) 
 #endif
 }
 
-HWY_INLINE IntVector load_pairs(const std::int16_t* from) {
-  std::int32_t pairs[lanes];
-  std::memcpy(pairs, from, sizeof(pairs));
-  return hn::LoadU(IntTag(), pairs);
-}
-
 HWY_INLINE IntVector broadcast_pair(const std::int16_t* from) {
   std::int32_t pair = 0;
   std::memcpy(&pair, from, sizeof(pair));
   return hn::Set(IntTag(), pair);
+}
+
+HWY_INLINE IntVector load_pairs(const std::int16_t* from) {
+#if HWY_TARGET == HWY_SCALAR
+  return broadcast_pair(from);
+#else
+  return hn::BitCast(IntTag(), hn::LoadU(hn::Repartition<std::int16_t, IntTag>(), from));
+#endif
 }
 
 /// Writes `sums` as [pixel][filter], and gives the weights after those that it used.
