@@ -7,6 +7,10 @@ npuscope_configure(npuscope_test_support)
 target_link_libraries(npuscope_test_support PUBLIC npuscope::runtime GTest::gmock GTest::gtest)
 target_compile_definitions(npuscope_test_support PRIVATE NPUSCOPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+add_library(npuscope_test_networks STATIC support/networks.cpp)
+npuscope_configure(npuscope_test_networks)
+target_link_libraries(npuscope_test_networks PUBLIC npuscope::devices npuscope::passes)
+
 # npuscope_test(NAME SOURCES file... LINK target...) declares the test program NAME_test.
 function(npuscope_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
@@ -19,4 +23,8 @@ function(npuscope_test name)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()
 
+add_subdirectory(graph)
+add_subdirectory(passes)
+add_subdirectory(runtime)
+add_subdirectory(devices)
 add_subdirectory(harness)

@@ -1,0 +1,1 @@
+npuscope_test(devices SOURCES host_kernels_test.cpp LINK npuscope_test_networks npuscope_highway)

@@ -1,0 +1,251 @@
+// Each hard op against its naive twin, the same op at the quantized stage, on every instruction set
+// that the machine has.
+
+#include <algorithm>
+#include <functional>
+
+#include <fmt/format.h>
+#include <hwy/targets.h>
+
+#include "npuscope/runtime/calibration.h"
+#include "runtime/quantized_rows.h"
+#include "tests/support/files.h"
+#include "tests/support/networks.h"
+
+namespace npuscope::test {
+namespace {
+
+constexpr std::array<std::int64_t, 7> awkward_channels = {1, 3, 13, 31, 32, 33, 70};
+
+void expect_twins_agree(const Network& quantized, const std::vector<Tensor>& inputs) {
+  const Network generated = compile(quantized, Stage::generated, {.reuse_memory = true});
+  const std::vector<Tensor> expected = run(quantized, inputs);
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    EXPECT_STREQ(vector_isa(), hwy::TargetName(target));
+    for (const int threads : {1, 3}) {
+      EXPECT_TRUE(same_bytes(run(generated, inputs, threads), expected))
+          << vector_isa() << ", " << threads << " threads";
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+/// `build` makes a network around an op of `type` for a number of channels, with random sizes.
+void check(const char* type, int rounds, const std::function<ValueId(Net&, std::int64_t)>& build) {
+  for (int seed = 0; seed < rounds * std::ssize(awkward_channels); ++seed) {
+    Net net(seed);
+    const Network network =
+        net.finish({build(net, awkward_channels[seed % awkward_channels.size()])});
+    std::string shapes;
+    for (const Value& value : network.values) shapes += " " + to_string(value.type.shape);
+    // 8 bits, 16 bits, and the op alone at 16 between neighbours at 8.
+    for (const CompileOptions& options :
+         {CompileOptions{}, {.bits = 16}, {.keep_int16 = {type + std::string("_*")}}}) {
+      SCOPED_TRACE(fmt::format("seed {}, {} bits, {} kept:{}", seed, options.bits,
+                               options.keep_int16.size(), shapes));
+      const Network quantized = compiled(network, Stage::quantized, options);
+      const char* hard_type = type == std::string_view("Tanh") ? "Lookup" : type;
+      ASSERT_TRUE(quantized.type(find_op(quantized, hard_type).outputs[0]).quantization)
+          << outline(quantized);
+      // Not the calibration data, so some values saturate.
+      expect_twins_agree(quantized, random_inputs(network, 9));
+    }
+  }
+}
+
+/// A feature map that is on the NPU already.
+ValueId feature_map(Net& net, std::int64_t channels, std::int64_t least_side = 1) {
+  Random& random = net.random();
+  const ValueId x = net.input(
+      {random.between(1, 2), 2, random.between(least_side, 11), random.between(least_side, 15)});
+  return net.conv(x, channels, 1);
+}
+
+Ints pair_between(Net& net, std::int64_t low, std::int64_t high) {
+  return {net.random().between(low, high), net.random().between(low, high)};
+}
+
+Attributes random_window(Net& net, std::int64_t most_padding) {
+  Ints pads(4);
+  for (std::int64_t& pad : pads) pad = net.random().between(0, most_padding);
+  return {
+      {"strides", pair_between(net, 1, 3)}, {"dilations", pair_between(net, 1, 2)}, {"pads", pads}};
+}
+
+ValueId random_conv(Net& net, const char* type, std::int64_t groups, std::int64_t channels,
+                    std::int64_t filters) {
+  const bool transposed = type == std::string_view("ConvTranspose");
+  const ValueId x = feature_map(net, groups * channels, 7);
+  Attributes attributes = random_window(net, 3);
+  attributes["group"] = groups;
+  if (transposed) attributes["output_padding"] = pair_between(net, 0, 1);
+  const Ints kernel = pair_between(net, 1, 4);
+  const ValueId w = net.weights({groups * (transposed ? channels : filters),
+                                 transposed ? filters : channels, kernel[0], kernel[1]});
+  return net.op(type, {x, w, net.weights({groups * filters})}, attributes);
+}
+
+TEST(HostKernels, Convolution) {
+  check("Conv", 3, [](Net& net, std::int64_t channels) {
+    return random_conv(net, "Conv", 1, channels, awkward_channels[net.random().between(0, 6)]);
+  });
+}
+
+TEST(HostKernels, GroupedConvolution) {
+  check("Conv", 2, [](Net& net, std::int64_t filters) {
+    return random_conv(net, "Conv", net.random().between(2, 5), net.random().between(1, 7),
+                       std::min<std::int64_t>(filters, 33));
+  });
+}
+
+TEST(HostKernels, DepthwiseConvolution) {
+  check("Conv", 3,
+        [](Net& net, std::int64_t channels) { return random_conv(net, "Conv", channels, 1, 1); });
+}
+
+TEST(HostKernels, TransposedConvolution) {
+  check("ConvTranspose", 2, [](Net& net, std::int64_t channels) {
+    return random_conv(net, "ConvTranspose", net.random().between(1, 2), net.random().between(1, 9),
+                       channels);
+  });
+}
+
+TEST(HostKernels, OneDimensionalConvolution) {
+  check("Conv", 2, [](Net& net, std::int64_t channels) {
+    const std::int64_t groups = net.random().pick<std::int64_t>({1, channels});
+    return net.op("Conv",
+                  {net.input({2, channels, net.random().between(5, 400)}),
+                   net.weights({channels, channels / groups, 3})},
+                  {{"group", groups},
+                   {"pads", pair_between(net, 0, 2)},
+                   {"strides", Ints{net.random().between(1, 2)}}});
+  });
+}
+
+TEST(HostKernels, ConvolutionsInManyBands) {
+  Net net;
+  const ValueId a = net.conv(net.conv(net.input({1, 3, 97, 120}), 24), 24, 5, 24);
+  const Network network = net.finish({net.conv(net.conv(a, 40, 1), 8)});
+  for (const int bits : {8, 16})
+    expect_twins_agree(compiled(network, Stage::quantized, {.bits = bits}), random_inputs(network));
+}
+
+TEST(HostKernels, ProductWithWeights) {
+  check("MatMul", 2, [](Net& net, std::int64_t columns) {
+    const std::int64_t depth = net.random().between(1, 300);
+    const std::int64_t transposed = net.random().between(0, 1);
+    const ValueId x =
+        net.input(net.random().pick<Shape>({{1, depth}, {5, depth}, {2, 3, 7, depth}}));
+    return net.op("MatMul",
+                  {x, net.weights(transposed != 0 ? Shape{columns, depth} : Shape{depth, columns}),
+                   net.weights({columns})},
+                  {{"transB", transposed}});
+  });
+}
+
+TEST(HostKernels, ProductOfTwoFeatureMaps) {
+  check("MatMul", 2, [](Net& net, std::int64_t columns) {
+    const std::int64_t depth = net.random().between(1, 300);
+    const std::int64_t transposed = net.random().between(0, 1);
+    const ValueId left = net.input({2, 1, net.random().between(1, 9), depth});
+    const ValueId right = net.op(
+        "Abs", {net.input(transposed != 0 ? Shape{3, columns, depth} : Shape{3, depth, columns})});
+    return net.op("MatMul", {left, right}, {{"transB", transposed}});
+  });
+}
+
+// All inputs and weights at their extremes: 70,000 x 255 x 127 is past 2^31, and at 16 bits past
+// 2^47.
+TEST(HostKernels, SumsThatOutgrow32BitsAreExact) {
+  for (const std::int64_t depth : {60'000, 70'000}) {
+    Net net;
+    const ValueId x = net.input({1, depth});
+    const Network network =
+        net.finish({net.op("MatMul", {x, net.constant({depth, 1}, Floats(depth, 1))})});
+    const std::vector<Tensor> ones = {make_tensor(network.type(x), Floats(depth, 1))};
+    for (const int bits : {8, 16}) {
+      const Network quantized =
+          compiled(network, Stage::quantized, {.calibrate = calibrate_on({ones}), .bits = bits});
+      EXPECT_FLOAT_EQ(run(quantized, ones)[0].to_floats()[0], static_cast<float>(depth));
+      expect_twins_agree(quantized, ones);
+    }
+  }
+}
+
+TEST(HostKernels, Pooling) {
+  for (const char* type : {"MaxPool", "AveragePool"}) {
+    check(type, 2, [&](Net& net, std::int64_t channels) {
+      Attributes attributes = random_window(net, 2);
+      attributes["kernel_shape"] = pair_between(net, 1, 4);
+      attributes["ceil_mode"] = net.random().between(0, 1);
+      if (type[0] == 'A') attributes["count_include_pad"] = net.random().between(0, 1);
+      return net.op(type, {feature_map(net, channels, 7)}, attributes);
+    });
+  }
+}
+
+TEST(HostKernels, Lookup) {
+  check("Tanh", 1, [](Net& net, std::int64_t channels) {
+    return net.op("Tanh", {feature_map(net, channels)});
+  });
+}
+
+TEST(HostKernels, BroadcastArithmetic) {
+  for (const char* type : {"Add", "Sub", "Mul", "Max", "Min", "PRelu"}) {
+    check(type, 1, [&](Net& net, std::int64_t channels) {
+      const ValueId x = feature_map(net, channels, 2);
+      Shape shape = net.shape(x);
+      for (const int axis : {0, 1, 2})
+        shape[axis] = net.random().pick<std::int64_t>({1, shape[axis]});
+      const ValueId other = net.random().between(0, 1) == 0 ? net.weights(shape) : net.input(shape);
+      const bool first = type[0] == 'P' || net.random().between(0, 1) == 0;
+      return net.conv(net.op(type, {first ? x : other, first ? other : x}), 3, 1);
+    });
+  }
+}
+
+TEST(HostKernels, ConcatOnAnyAxis) {
+  check("Concat", 2, [](Net& net, std::int64_t channels) {
+    const ValueId x = feature_map(net, channels);
+    const std::int64_t axis = net.random().pick<std::int64_t>({1, 1, 1, 0, 2, 3});
+    const ValueId other = net.conv(x, axis == 1 ? net.random().between(1, 40) : channels, 1);
+    return net.conv(net.op("Concat", {other, x, other}, {{"axis", axis}}), 9, 1);
+  });
+}
+
+TEST(HostKernels, SplitSliceAndShuffle) {
+  check("Split", 1, [](Net& net, std::int64_t channels) {
+    const std::vector<ValueId> parts =
+        net.ops("Split", {feature_map(net, 2 * channels)},
+                {{"axis", std::int64_t{1}}, {"split", Ints{channels, channels}}}, 2);
+    return net.op("Sub", parts);
+  });
+  check("Slice", 1, [](Net& net, std::int64_t channels) {
+    return net.op("Slice", {feature_map(net, channels + 1, 3)},
+                  {{"axes", Ints{1, 2, 3}},
+                   {"starts", Ints{1, -1, 1}},
+                   {"ends", Ints{99, -99, 99}},
+                   {"steps", Ints{net.random().between(1, 3), -1, 2}}});
+  });
+  check("Shuffle", 1, [](Net& net, std::int64_t channels) {
+    Ints indices(channels + 2);
+    for (std::int64_t& index : indices) index = net.random().between(0, channels - 1);
+    return net.op("Shuffle", {feature_map(net, channels)}, {{"indices", indices}});
+  });
+}
+
+TEST(HostKernels, PadAndResize) {
+  check("Pad", 1, [](Net& net, std::int64_t channels) {
+    return net.op("Pad", {feature_map(net, channels, 3)},
+                  {{"pads", Ints{0, 1, 2, -1, 0, 2, 0, 2}},
+                   {"mode", net.random().pick({"constant", "constant", "edge", "reflect"})}});
+  });
+  check("Resize", 1, [](Net& net, std::int64_t channels) {
+    return net.op("Resize", {feature_map(net, channels, 3)},
+                  {{"scales", Floats{1, 1, 2, net.random().real(0.4F, 3)}}});
+  });
+}
+
+}  // namespace
+}  // namespace npuscope::test

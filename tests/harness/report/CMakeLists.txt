@@ -1,0 +1,1 @@
+npuscope_test(report SOURCES report_test.cpp LINK npuscope::report nlohmann_json::nlohmann_json)

@@ -1,0 +1,311 @@
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <new>
+
+#include "npuscope/devices/devices.h"
+#include "npuscope/runtime/calibration.h"
+#include "runtime/recorder.h"
+#include "runtime/workers.h"
+#include "tests/support/files.h"
+#include "tests/support/networks.h"
+
+namespace {
+std::atomic<long> allocations = 0;
+}
+
+// Not inlined, so that the compiler does not pair `new` with `free`.
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(std::max<std::size_t>(size, 1))) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+
+namespace npuscope::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// NPU, then CPU, then NPU again.
+Network mixed_network() {
+  Net net;
+  const ValueId a = net.op("Sigmoid", {net.conv(net.input({1, 3, 24, 24}), 40)});
+  const ValueId b = net.op("Softmax", {net.conv(a, 40, 3, 40)}, {{"axis", std::int64_t{1}}});
+  const ValueId c = net.op("Concat", {a, net.conv(b, 8, 1)}, {{"axis", std::int64_t{1}}});
+  return compiled(net.finish({net.conv(net.op("MaxPool", {c}, {{"kernel_shape", Ints{2, 2}}}), 5)}),
+                  Stage::generated);
+}
+
+/// The host simulator, counting its copies and taking only some ops.
+class Watched : public Device {
+ public:
+  std::function<bool(const Op&)> takes = [](const Op&) { return true; };
+  std::size_t bytes_in = 0;
+  std::size_t bytes_out = 0;
+
+  DeviceInfo info() const override { return {"watched://"}; }
+  bool can_run(const Network& network, const Op& op) const override {
+    return takes(op) && inner_->can_run(network, op);
+  }
+  std::shared_ptr<Buffer> allocate(std::size_t size_bytes) override {
+    return inner_->allocate(size_bytes);
+  }
+  void copy_in(std::span<const std::byte> from, Placement to) override {
+    bytes_in += from.size();
+    inner_->copy_in(from, to);
+  }
+  void copy_out(Placement from, std::span<std::byte> to) override {
+    bytes_out += to.size();
+    inner_->copy_out(from, to);
+  }
+  std::unique_ptr<Program> prepare(const Segment& segment) override {
+    return inner_->prepare(segment);
+  }
+  void reset() override { inner_->reset(); }
+
+ private:
+  std::shared_ptr<Device> inner_ = open_device("host://");
+};
+
+TEST(Tensor, IsMadeWithRoundingAndSaturation) {
+  EXPECT_THAT(
+      make_tensor({DType::int8, {6}}, std::vector{0.5, 1.5, -2.5, 300.0, -1e99, std::nan("")})
+          .to_floats(),
+      ElementsAre(0, 2, -2, 127, -128, 0));
+  EXPECT_THAT(make_tensor({DType::uint16, {2}}, Ints{-1, 1LL << 40}).to_floats(),
+              ElementsAre(0, 65535));
+  EXPECT_THAT(make_tensor({DType::float16, {2}}, std::array{1e9F, 0.1F}).to_floats(),
+              ElementsAre(65504, 0.0999755859375F));
+  EXPECT_THAT(make_tensor({DType::boolean, {2}}, Floats{0, 0.1F}).to_floats(), ElementsAre(0, 1));
+  EXPECT_EQ(make_tensor({DType::int64, {1}}, Floats{1e30F}).values<std::int64_t>()[0], INT64_MAX);
+  EXPECT_THAT(error_of([] { make_tensor({DType::float32, {2, 2}}, Floats{1}); }),
+              HasSubstr("takes 4 values, not 1"));
+  EXPECT_THAT(error_of([] { Tensor({DType::int8, {1}}).values<float>(); }), HasSubstr("int8"));
+}
+
+TEST(Session, RefusesWrongInputs) {
+  Session session(mixed_network(), {open_device("host://")});
+  EXPECT_THAT(error_of([&] { session.forward({}); }), HasSubstr("takes 1 inputs, not 0"));
+  EXPECT_THAT(error_of([&] { session.forward({Tensor({DType::float32, {1, 3, 24, 25}})}); }),
+              HasSubstr("input 'x0' must be float32 1x3x24x24, not float32 1x3x24x25"));
+  EXPECT_EQ(session.profile().frames, 0);
+}
+
+TEST(Session, NeedsAnAcceleratorForHardOps) {
+  EXPECT_THAT(error_of([] { const Session session(mixed_network()); }), HasSubstr("host://"));
+}
+
+TEST(Session, AnOutputThatIsKeptOrFedBackIsNotOverwritten) {
+  Net net;
+  const ValueId x = net.input({3});
+  const ValueId reversed =
+      net.op("Slice", {x}, {{"starts", Ints{2}}, {"ends", Ints{-9}}, {"steps", Ints{-1}}});
+  Session session(net.finish({reversed}));
+  const Tensor kept = session.forward({make_tensor({DType::float32, {3}}, Floats{1, 2, 3})})[0];
+  const std::vector<Tensor>& next =
+      session.forward({make_tensor({DType::float32, {3}}, Floats{4, 5, 6})});
+  EXPECT_THAT(session.forward(next)[0].to_floats(), ElementsAre(4, 5, 6));
+  EXPECT_THAT(kept.to_floats(), ElementsAre(3, 2, 1));
+}
+
+TEST(Session, AnOutputCanBeAnInputAConstantOrAnotherOutput) {
+  Net net;
+  const ValueId x = net.input({1});
+  const ValueId y = net.op("Neg", {x});
+  Floats results;
+  for (const Tensor& output :
+       run(net.finish({x, net.scalar(7), y, y}), {make_tensor({DType::float32, {1}}, Floats{2})})) {
+    results.push_back(output.to_floats().at(0));
+  }
+  EXPECT_THAT(results, ElementsAre(2, 7, -2, -2));
+}
+
+TEST(Session, AFrameAllocatesNothing) {
+  const Network network = mixed_network();
+  const std::vector<Tensor> inputs = random_inputs(network);
+  Session session(network, {open_device("host://")}, {.threads = 2});
+  session.enable_profiling();
+  session.forward(inputs);
+  const long before = allocations;
+  for (int frame = 0; frame < 5; ++frame) session.forward(inputs);
+  EXPECT_EQ(allocations, before);
+  EXPECT_GT(before, 0);
+}
+
+TEST(Session, CopiesEachCrossingOnceAndChargesItsFirstReader) {
+  const Network network = mixed_network();
+  const auto device = std::make_shared<Watched>();
+  Session session(network, {device});
+  session.enable_profiling();
+  session.forward(random_inputs(network));
+  EXPECT_EQ(device->bytes_in, (4 + 64) * 24 * 24);
+  EXPECT_EQ(device->bytes_out, 64 * 24 * 24 + 8 * 23 * 23);
+  Strings payers;
+  for (const OpProfile& op : session.profile().ops) {
+    if (op.memcpy_ms > 0) payers.push_back(op.type == "Cast" ? op.type : op.name);
+  }
+  EXPECT_THAT(payers, ElementsAre("Conv_1", "Cast", "Conv_5", "Cast"));
+}
+
+TEST(Session, ValuesCanPassFromOneAcceleratorToAnother) {
+  const Network network = mixed_network();
+  const auto first = std::make_shared<Watched>();
+  first->takes = [](const Op& op) { return op.body.empty() || op.body[0].type == "Conv"; };
+  const auto second = std::make_shared<Watched>();
+  EXPECT_TRUE(same_bytes(Session(network, {first, second}).forward(random_inputs(network)),
+                         run(network, random_inputs(network))));
+  EXPECT_GT(second->bytes_in, 0);
+}
+
+TEST(Session, TimesAddUp) {
+  const Network network = mixed_network();
+  Session session(network, {open_device("host://")});
+  session.enable_profiling();
+  for (int frame = 0; frame < 7; ++frame) session.forward(random_inputs(network));
+  const Profile profile = session.profile();
+  const Phases& phases = *profile.phases;
+  EXPECT_NEAR(
+      phases.input + phases.npu + phases.output + phases.cpu + phases.link + phases.unattributed,
+      profile.wall_ms.mean, 1e-9);
+  for (const double phase :
+       {phases.input, phases.npu, phases.output, phases.cpu, phases.unattributed})
+    EXPECT_GT(phase, 0);
+  double total = 0;
+  for (const OpProfile& op : profile.ops) {
+    EXPECT_NEAR(*op.memcpy_ms + *op.hard_ms + *op.other_ms, op.total_ms, 1e-9);
+    EXPECT_GE(op.other_ms, 0);
+    EXPECT_EQ(op.hard_ms > 0, op.kind == OpKind::hard) << op.type;
+    total += op.total_ms;
+  }
+  EXPECT_NEAR(total + phases.unattributed, profile.wall_ms.mean, 1e-9);
+  EXPECT_GT(profile.overhead_ms, 0);
+  EXPECT_TRUE(profile.simulated);
+}
+
+TEST(Session, ProfilingCanBeSwitchedOnAndOff) {
+  const Network network = mixed_network();
+  Session session(network, {open_device("host://")});
+  session.forward(random_inputs(network));
+  EXPECT_FALSE(session.profile().phases);
+  EXPECT_GT(session.profile().wall_ms.mean, 0);
+  session.enable_profiling();
+  for (int frame = 0; frame < 2; ++frame) session.forward(random_inputs(network));
+  session.disable_profiling();
+  session.forward(random_inputs(network));
+  EXPECT_EQ(session.profile().frames, 2);
+  EXPECT_EQ(session.profile().ops.size(), network.ops.size());
+}
+
+TEST(Session, ShowsEveryOpsResultToAnObserver) {
+  const Network network = mixed_network();
+  std::map<ValueId, std::size_t> seen;
+  Session(network, {open_device("host://")},
+          {.observer = [&](ValueId id, auto bytes) { seen[id] = bytes.size(); }})
+      .forward(random_inputs(network));
+  for (const Op& op : network.ops) {
+    for (const ValueId id : op.outputs) EXPECT_EQ(seen[id], network.type(id).storage_bytes());
+  }
+}
+
+class Recording : public testing::Test {
+ protected:
+  Net net_;
+  Network network_ = net_.finish({net_.op("Relu", {net_.input({1})})});
+  Recorder recorder_{{false, true, false}};
+};
+
+TEST_F(Recording, KeepsTheFirstFrameOutOfTheMean) {
+  recorder_.add_frame(300ms, {}, {});
+  recorder_.reset();
+  for (int frame = 0; frame < 99; ++frame) recorder_.add_frame(2ms, {}, {});
+  const Profile profile = recorder_.profile(network_);
+  EXPECT_EQ(profile.wall_ms.mean, 2);
+  EXPECT_EQ(profile.wall_ms.max, 2);
+  EXPECT_EQ(profile.first_frame_ms, 300);
+  EXPECT_EQ(profile.warmup, 1);
+}
+
+TEST_F(Recording, SplitsAFrameIntoPhases) {
+  recorder_.add_frame(28100us, std::vector<OpTime>{{250us, 0us}, {15ms, 14ms}, {0ms, 0ms}},
+                      std::vector<CopyTime>{{}, {3ms, 0ms}, {0ms, 2ms}});
+  const Profile profile = recorder_.profile(network_);
+  const Phases& phases = *profile.phases;
+  EXPECT_THAT(
+      (std::array{phases.input, phases.npu, phases.output, phases.cpu, phases.unattributed}),
+      ElementsAre(3, 15, 2, 0.25, 7.85));
+  EXPECT_EQ(profile.ops[1].total_ms, 18);
+  EXPECT_EQ(profile.ops[1].other_ms, 1);
+}
+
+TEST_F(Recording, LeavesUnknownWhatADeviceCannotObserve) {
+  recorder_.add_frame(9ms, std::vector<OpTime>{{0ms, 0ms}, {5ms, std::nullopt}, {0ms, 0ms}},
+                      std::vector<CopyTime>{{}, {3ms, 0ms}, {}});
+  const Profile profile = recorder_.profile(network_);
+  EXPECT_FALSE(profile.ops[1].hard_ms || profile.ops[1].other_ms);
+  EXPECT_EQ(profile.phases->npu, 8);
+}
+
+TEST(Samples, StayRightAndBoundedOverAMillionFrames) {
+  Samples samples;
+  const long before = allocations;
+  for (int i = 1; i <= 1'000'000; ++i) samples.add(std::chrono::nanoseconds(i));
+  EXPECT_EQ(allocations, before);
+  const Statistics ms = samples.statistics();
+  EXPECT_DOUBLE_EQ(ms.mean, 0.5000005);
+  EXPECT_NEAR(ms.stddev, 1 / std::sqrt(12.0), 1e-6);
+  EXPECT_EQ(ms.min, 1e-6);
+  EXPECT_EQ(ms.max, 1);
+  EXPECT_NEAR(ms.p50, 0.5, 0.01);
+  EXPECT_NEAR(ms.p99, 0.99, 0.002);
+}
+
+TEST(Workers, RunEveryTaskOnce) {
+  Workers workers(5);
+  std::vector<int> counts(37);
+  for (int job = 0; job < 3000; ++job)
+    workers.run(37, [&](std::int64_t task, int) { ++counts[task]; });
+  EXPECT_THAT(counts, testing::Each(3000));
+}
+
+TEST(Calibration, FindsEachValuesRangeOverAllFrames) {
+  Net net;
+  const ValueId x = net.input({2});
+  const Network network = net.finish({net.op("Log", {x})});
+  const auto frame = [&](const Floats& values) {
+    return std::vector{make_tensor(network.type(x), values)};
+  };
+  const std::vector<Range> ranges = calibrate_on({frame({-3, 1}), frame({7, -0.5F})})(network);
+  EXPECT_EQ(ranges[x].min, -3);
+  EXPECT_EQ(ranges[x].max, 7);
+  EXPECT_TRUE(std::isnan(ranges[network.outputs()[0]].max));
+  EXPECT_THAT(error_of([&] { calibrate_on({})(network); }), HasSubstr("no data"));
+}
+
+TEST(DeviceUrl, IsParsed) {
+  const DeviceUrl url = DeviceUrl::parse("Socket://npu@[::1]:99?token_file=a%20b&x=1=2");
+  EXPECT_EQ(url.scheme, "socket");
+  EXPECT_EQ(url.address, "npu@[::1]:99");
+  EXPECT_THAT(url.options, ElementsAre(std::pair("token_file", "a b"), std::pair("x", "1=2")));
+  for (const char* bad : {"", "://x", "host:/", "a://?k", "a://?k=%4", "a://?k=1&k=2"}) {
+    EXPECT_THAT(error_of([&] { DeviceUrl::parse(bad); }), HasSubstr(bad));
+  }
+}
+
+TEST(DeviceRegistry, OpensByScheme) {
+  DeviceRegistry registry = device_registry();
+  registry.add(
+      {"watched", "watched://", "", [](const DeviceUrl&) { return std::make_shared<Watched>(); }});
+  EXPECT_EQ(registry.open("watched://")->info().url, "watched://");
+  EXPECT_EQ(registry.open("host")->info().url, "host://");
+  EXPECT_THAT(error_of([&] { registry.open("tpu://"); }), HasSubstr("host://, watched://"));
+  EXPECT_THAT(error_of([&] { registry.open("host://?fast=1"); }), HasSubstr("no options"));
+  EXPECT_THAT(error_of([&] { registry.add({"host"}); }), HasSubstr("already"));
+}
+
+}  // namespace
+}  // namespace npuscope::test

@@ -1,0 +1,118 @@
+#!/usr/bin/env python3
+"""Compare npuscope with ONNX Runtime on models that have one float input, as a Markdown table.
+
+    compare_onnxruntime.py --images DIR --test FILE MODEL.onnx...
+
+Each model is calibrated on all the images and tested on one. npuscope preprocesses them as
+configs/<model>.yaml says, and ONNX Runtime gets the very same tensor. Needs numpy, onnx and
+onnxruntime.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+PROGRAM = Path(__file__).resolve().parent.parent / "build/release/bin/npuscope"
+FRAMES = 50
+
+
+def npuscope(*arguments: object) -> Any:
+    command = [str(PROGRAM), *map(str, arguments), "--json", "-"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def run(config: Path, model: Path, *flags: object) -> tuple[Array, Any]:
+    """The first output and the profile, on one thread and with no decoding."""
+    settings = [f"imodel.file={model}", "dataset.names=", "param.task=none"]
+    with tempfile.TemporaryDirectory() as folder:
+        profile = npuscope(
+            *("run", config, "--threads", 1, "--save-outputs", folder, "--log-dir", folder),
+            *(word for setting in settings for word in ("--set", setting)),
+            *flags,
+        )
+        return np.load(Path(folder, "0.npy")).astype(np.float64), profile
+
+
+def preprocessed(config: Path, model: Path, image: Path) -> Array:
+    """What npuscope feeds the model, seen through a model that gives its input back."""
+    described = npuscope("inspect", model)["inputs"][0]
+    x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, described["shape"])
+    echo = onnx.helper.make_model(
+        onnx.helper.make_graph([], "echo", [x], [x]),
+        opset_imports=[onnx.helper.make_opsetid("", 13)],
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(echo, Path(folder, "echo.onnx"))
+        return run(config, Path(folder, "echo.onnx"), "--input", image, "--frames", 1)[0]
+
+
+def run_onnxruntime(model: Path, tensor: Array) -> tuple[Array, float]:
+    """The first output, and the median milliseconds on one thread."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    # Its default int8 kernels saturate on CPUs without VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {session.get_inputs()[0].name: tensor.astype(np.float32)}
+    times = []
+    for _ in range(FRAMES):
+        start = time.perf_counter()
+        outputs = session.run(None, feed)
+        times.append(1000 * (time.perf_counter() - start))
+    return outputs[0].astype(np.float64), statistics.median(times)
+
+
+def cosine(a: Array, b: Array) -> float:
+    return float((a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def row(config: Path, model: Path, images: Path, test: Path) -> str:
+    expected, peer_ms = run_onnxruntime(model, preprocessed(config, model, test))
+    flags = ("--input", test, "--calibrate", images)
+    floats = [run(config, model, *flags, "--stage", stage, "--frames", 1)[0] for stage in "po"]
+    error = max(np.abs(output - expected).max() for output in floats) / np.ptp(expected)
+    at_16, _ = run(config, model, *flags, "--bits", 16, "--frames", 1)
+    at_8, profile = run(config, model, *flags, "--frames", FRAMES)
+    own_ms = profile["wall_ms"]["p50"]
+    cells = [
+        model.stem,
+        f"{error:.1e}" if error else "0",
+        f"{cosine(at_16, expected):.5f}",
+        f"{cosine(at_8, expected):.4f}",
+        f"{own_ms:.3g}",
+        f"{own_ms / peer_ms:.2f}",
+    ]
+    return "| " + " | ".join(cells) + " |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", type=Path, help="ONNX files")
+    parser.add_argument("--configs", type=Path, default=Path("configs"), help="has <stem>.yaml")
+    parser.add_argument("--images", type=Path, required=True, help="a folder to calibrate on")
+    parser.add_argument("--test", type=Path, required=True, help="the image to compare on")
+    arguments = parser.parse_args()
+    print("| Model | Float error | Cosine, 16 bits | Cosine, 8 bits | ms, 8 bits | Time ratio |")
+    print("|---|---|---|---|---|---|")
+    for model in arguments.models:
+        config = arguments.configs / f"{model.stem}.yaml"
+        print(row(config, model.resolve(), arguments.images, arguments.test), flush=True)
+
+
+if __name__ == "__main__":
+    main()
