@@ -20,8 +20,8 @@ Value Node::known(std::size_t index) const {
   const Value& value = builder.network().value(input(index));
   if (value.constant) return value;
   std::optional<Value> sample = sample_of(input(index));
-  require(sample.has_value(), "its input '{}' is computed at run time, but must be a constant",
-          value.name);
+  require(sample && sample->constant,
+          "its input '{}' is computed at run time, but must be a constant", value.name);
   return *std::move(sample);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <npuscope_onnx.pb.h>
 
 #include "graph/constants.h"
@@ -170,7 +171,11 @@ class Reader {
     }
     if (options_.sample_input && (!type.has_shape() || std::ranges::count(shape, -1) > 0)) {
       const std::optional<Value> sample = options_.sample_input(index, name);
-      if (sample && fits(sample->type.shape)) return sample->type.shape;
+      // A file may lack a leading batch of 1.
+      const Shape given =
+          sample ? with_rank(sample->type.shape, std::min(sample->type.rank() + 1, dims.size()))
+                 : Shape();
+      if (sample && fits(given)) return given;
     }
     if (!shape.empty() && shape[0] < 0) shape[0] = 1;
     require(type.has_shape() && std::ranges::count(shape, -1) == 0,

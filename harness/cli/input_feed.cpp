@@ -1,8 +1,10 @@
 #include "harness/cli/input_feed.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "graph/errors.h"
 #include "graph/files.h"
@@ -28,6 +30,7 @@ std::vector<std::vector<fs::path>> assign_paths(const Strings& names, const Stri
   std::vector<std::vector<fs::path>> paths(names.size());
   std::vector<fs::path> unnamed;
   for (const std::string& argument : arguments) {
+    require(!argument.empty(), "an input's path is empty");
     const auto name = std::ranges::find_if(
         names, [&](const std::string& n) { return path_for(argument, n).has_value(); });
     if (name != names.end()) {
@@ -67,6 +70,12 @@ InputFeed::InputFeed(const Network& network, const Config& config, const Strings
   for (std::size_t i = 0; i < sources_.size() && !is_random(); ++i) {
     if (!sources_[i])
       warn(fmt::format("input '{}' has no file, and gets random numbers", inputs_[i].name));
+    const std::optional<std::size_t> frames = sources_[i] ? sources_[i]->count() : std::nullopt;
+    if (frames > 1 && count()) {
+      require(std::cmp_equal(*frames, *count()),
+              "input '{}' has {} frames, and another input has {}", inputs_[i].name, *frames,
+              *count());
+    }
   }
 }
 
@@ -94,22 +103,29 @@ std::int64_t InputFeed::skipped_count() const {
   return static_cast<std::int64_t>(skipped);
 }
 
+bool InputFeed::has_one_file(std::size_t input) const {
+  return sources_[input]->count() == 1 && sources_[input]->skipped_count() == 0;
+}
+
 std::optional<Sample> InputFeed::next() {
   Sample sample(sources_.size());
-  for (std::size_t i = 0; i < sources_.size(); ++i) {
-    if (!sources_[i]) continue;
-    sample[i] = sources_[i]->next();
-    for (const std::string& message : sources_[i]->warnings()) warn(message);
-  }
-  if (position_ > 0 &&
-      std::ranges::none_of(sample, [](const auto& frame) { return frame.has_value(); }))
-    return std::nullopt;
-  for (std::size_t i = 0; i < sources_.size(); ++i) {
-    if (!sources_[i] || sample[i]) continue;
-    require(sources_[i]->count() == 1, "input '{}' has {} frames, fewer than another input",
-            inputs_[i].name, position_);
-    sources_[i]->rewind();
-    sample[i] = sources_[i]->next();
+  if (position_ > 0 && count() == 1) return std::nullopt;
+  // Where one input's file is skipped, those that go with it are passed over too.
+  bool in_step = false;
+  for (std::size_t place = 0; !in_step;) {
+    in_step = true;
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (!sources_[i] || (sample[i] && (has_one_file(i) || sample[i]->ordinal == place))) continue;
+      if (has_one_file(i) && position_ > 0) sources_[i]->rewind();
+      sample[i] = sources_[i]->next();
+      for (const std::string& message : sources_[i]->warnings()) warn(message);
+      if (!sample[i]) {
+        require(position_ > 0, "no frame has a file that can be read for every input");
+        return std::nullopt;
+      }
+      place = std::max(place, sample[i]->ordinal);
+      in_step = false;
+    }
   }
   ++position_;
   return sample;
@@ -136,8 +152,8 @@ PreparedSample InputFeed::prepare(const Sample& sample) {
   return prepared;
 }
 
-std::optional<Value> sample_of_input(const Strings& arguments, std::size_t index,
-                                     const std::string& name) {
+std::optional<Value> sample_of_input(const Strings& arguments, const DatasetSettings& dataset,
+                                     std::size_t index, const std::string& name) {
   std::vector<fs::path> paths;
   bool all_by_position = true;
   for (const std::string& argument : arguments) {
@@ -147,11 +163,17 @@ std::optional<Value> sample_of_input(const Strings& arguments, std::size_t index
   }
   if (paths.empty() && all_by_position && index < arguments.size())
     paths.push_back(to_path(arguments[index]));
-  if (paths.size() != 1 || !is_tensor_file(paths[0])) return std::nullopt;
-  const TensorFile file = read_tensor_file(paths[0]);
-  const TensorType type{file.dtype.value_or(DType::float32), file.shape};
-  const Tensor tensor = fit_tensor(file, name, type);
-  return Value{name, type, Constant(Constant::Bytes(tensor.bytes().begin(), tensor.bytes().end()))};
+  FrameSource source = arguments.empty() && index == 0 ? FrameSource(dataset) : FrameSource(paths);
+  const std::optional<Frame> frame = source.next();
+  const auto* file = frame ? std::get_if<TensorFile>(&frame->content) : nullptr;
+  if (file == nullptr) return std::nullopt;
+  Value value{name, {file->dtype.value_or(DType::float32), file->shape}};
+  // Its numbers can be built into the network only if every frame has them.
+  if (source.count() == 1) {
+    const Tensor tensor = fit_tensor(*file, name, value.type);
+    value.constant = Constant(Constant::Bytes(tensor.bytes().begin(), tensor.bytes().end()));
+  }
+  return value;
 }
 
 }  // namespace npuscope::cli

@@ -41,6 +41,8 @@ class InputFeed {
   PreparedSample prepare(const Sample& sample);
 
  private:
+  bool has_one_file(std::size_t input) const;
+
   const Config& config_;
   std::vector<Value> inputs_;
   std::vector<std::optional<FrameSource>> sources_;
@@ -48,8 +50,9 @@ class InputFeed {
   std::uint64_t seed_ = 0;
 };
 
-/// The tensor file that `arguments` give a model's input, for `OnnxOptions::sample_input`.
-std::optional<Value> sample_of_input(const Strings& arguments, std::size_t index,
-                                     const std::string& name);
+/// The first tensor file that such a feed would give a model's input, for
+/// `OnnxOptions::sample_input`.
+std::optional<Value> sample_of_input(const Strings& arguments, const DatasetSettings& dataset,
+                                     std::size_t index, const std::string& name);
 
 }  // namespace npuscope::cli

@@ -55,7 +55,7 @@ void inspect_config(const Source& source, const std::string& json_target) {
 
 void inspect_command(const SourceOptions& options, const std::string& json) {
   const Source source(options);
-  if (!json.empty() && json != "-") check_writable(to_path(json));
+  if (!json.empty() && json != "-") source.check_output(to_path(json));
   if (source.is_config()) return inspect_config(source, json);
   const Network network = network_of(source, Stage::parsed);
   if (!json.empty()) write_to(json, json_text(network_json(network)));

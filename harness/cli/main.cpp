@@ -48,9 +48,14 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* help, SourceO
   return command;
 }
 
+/// A decimal number in a range. CLI11 alone would take 010 for octal.
 CLI::Validator between(std::int64_t least,
                        std::int64_t most = std::numeric_limits<std::int32_t>::max()) {
-  return CLI::Range(least, most).description("");
+  return {[=](std::string& text) {
+            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+            return CLI::Range(least, most)(text);
+          },
+          ""};
 }
 
 void add_json(CLI::App& command, std::string& target, const char* help) {
@@ -74,13 +79,13 @@ int run_program(int argc, char** argv) {
   run.add_option("--frames", options.frames,
                  "Frames to measure (default 20 of one input, or each input once)")
       ->type_name("N")
-      ->check(between(1));
+      ->transform(between(1));
   run.add_option("--warmup", options.warmup, "Frames to run before measuring (default 3)")
       ->type_name("N")
-      ->check(between(0));
+      ->transform(between(0));
   run.add_option("--threads", source.threads, "Threads (default: one a core, up to 16)")
       ->type_name("N")
-      ->check(between(0, 1024));
+      ->transform(between(0, 1024));
   run.add_flag("--no-profile", options.no_profile, "Time whole frames only");
   run.add_option("--save-outputs", options.save_outputs,
                  "Write the last frame's outputs here, as .npy files")

@@ -1,6 +1,7 @@
 #include "harness/cli/network_summary.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "graph/memory_plan.h"
 #include "graph/utf8.h"

@@ -31,7 +31,8 @@ struct Targets {
   std::optional<fs::path> outputs;
 
   /// Throws now if one of them cannot be written.
-  Targets(const Network& network, const Config& config, const RunOptions& options) {
+  Targets(const Network& network, const Source& source, const RunOptions& options) {
+    const Config& config = source.config();
     const auto in_logs = [&](const char* ending) {
       return to_path(options.log_dir) / to_path(to_file_name(network.name) + ending);
     };
@@ -41,7 +42,7 @@ struct Targets {
     if (!options.save_outputs.empty()) outputs = to_path(options.save_outputs);
 
     if (time_log) check_writable(*time_log);
-    if (json != "-") check_writable(to_path(json));
+    if (json != "-") source.check_output(to_path(json));
     if (outputs) check_writable(*outputs / "index.json");
   }
 };
@@ -193,7 +194,7 @@ void run_command(const SourceOptions& source_options, const RunOptions& options)
   const std::shared_ptr<Device> device =
       source_options.device.empty() ? with_context(config.where("imodel.device"), open) : open();
   Network network = source.load();
-  const Targets targets(network, config, options);
+  const Targets targets(network, source, options);
   InputFeed feed(network, config, source_options.inputs, config.dataset);
   Findings findings(network, config, feed, targets);
 

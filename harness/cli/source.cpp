@@ -1,6 +1,10 @@
 #include "harness/cli/source.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "graph/errors.h"
 #include "graph/files.h"
@@ -84,20 +88,35 @@ Network Source::load() const {
   const ModelSettings& model = config_.model;
   if (!is_stage_file(path)) {
     const auto sample = [&](std::size_t index, const std::string& name) {
-      return sample_of_input(options_.inputs, index, name);
+      return sample_of_input(options_.inputs, config_.dataset, index, name);
     };
     return read_onnx(path, evaluate, {model.dims, model.shapes, sample});
   }
   Network network = load_network(path);
   if (!model.dims.empty() || !model.shapes.empty())
     warn("a stage file's shapes are fixed, so dims and shapes have no effect");
-  const bool asks_to_quantize = !options_.bits.empty() || !options_.calibrate.empty() ||
-                                !model.keep_int16.empty() || !model.keep_float.empty();
+  const bool asks_to_quantize = model.bits || !model.calibrate.empty() ||
+                                !options_.calibrate.empty() || !model.keep_int16.empty() ||
+                                !model.keep_float.empty();
   if (network.stage >= Stage::quantized && asks_to_quantize) {
     warn(fmt::format("{} is quantized already, so bits, calibration and kept layers have no effect",
                      to_utf8(path)));
   }
+  if (network.stage == Stage::generated && model.compress_feature_maps == true &&
+      !network.tags.contains("compressFtmp")) {
+    warn(fmt::format("{} has its memory planned already, so compressFtmp has no effect",
+                     to_utf8(path)));
+  }
   return network;
+}
+
+void Source::check_output(const fs::path& path) const {
+  for (const fs::path& input : {config_.file, model_.value_or(config_.model.file.value_or(""))}) {
+    std::error_code missing;
+    require(!fs::equivalent(path, input, missing),
+            "cannot write {}: that would replace the command's source", to_utf8(path));
+  }
+  check_writable(path);
 }
 
 Stage Source::stage_for(const Network& loaded, Stage for_onnx) const {
@@ -124,7 +143,13 @@ std::vector<Range> Source::calibrate(const Network& network, std::string& basis)
         given.empty() && done == fallback_frames ? std::nullopt : feed.next();
     if (!sample) return std::nullopt;
     progress.show(done++);
-    return feed.prepare(*sample).tensors;
+    std::vector<Tensor> tensors = feed.prepare(*sample).tensors;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const auto is_nan = [](float x) { return std::isnan(x); };
+      if (!(*sample)[i] || std::ranges::none_of(tensors[i].to_floats(), is_nan)) continue;
+      fail("{} holds NaN, so it cannot be calibrated on", to_utf8((*sample)[i]->file));
+    }
+    return tensors;
   });
 }
 

@@ -21,6 +21,8 @@ class Source {
   std::filesystem::path model_path() const;
   /// The network as its file has it.
   Network load() const;
+  /// Throws InputError if `path` cannot be written, or is the config or the model.
+  void check_output(const std::filesystem::path& path) const;
   /// The stage that was asked for. Otherwise a stage file's own, and `for_onnx` for an ONNX model.
   Stage stage_for(const Network& loaded, Stage for_onnx) const;
   /// Compiles on to `stage`, calibrating if that is needed.

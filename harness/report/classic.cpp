@@ -8,6 +8,7 @@
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "graph/utf8.h"
 #include "npuscope/harness/report.h"

@@ -98,6 +98,7 @@ std::optional<Frame> FrameSource::next() {
     try {
       if (std::optional<Frame> frame = entry.skipped ? std::nullopt : read(entry)) {
         if (!frame->video_frame) advance();
+        frame->ordinal = ordinal_++;
         return frame;
       }
     } catch (const InputError& error) {
@@ -106,6 +107,7 @@ std::optional<Frame> FrameSource::next() {
       entry.frames = 0;
       warnings_.push_back(fmt::format("{}; it is skipped", error.what()));
     }
+    if (entry.skipped) ++ordinal_;
     advance();
   }
   if (!entries_.empty() && skipped_count() == entries_.size()) {
@@ -144,6 +146,7 @@ void FrameSource::advance() {
 void FrameSource::rewind() {
   advance();
   position_ = 0;
+  ordinal_ = 0;
 }
 
 std::optional<std::size_t> FrameSource::count() const {

@@ -20,6 +20,7 @@ struct Frame {
   std::filesystem::path file;
   std::optional<std::size_t> video_frame;  ///< From 1.
   std::variant<Image, TensorFile> content;
+  std::size_t ordinal = 0;  ///< Its place in its source, in which a skipped file counts too.
 
   /// For messages: "cat.png", or "street.mp4 frame 12".
   std::string name() const;
@@ -70,6 +71,7 @@ class FrameSource {
   std::size_t position_ = 0;
   std::unique_ptr<VideoReader> video_;  ///< Of the entry at `position_`.
   std::size_t video_frames_ = 0;
+  std::size_t ordinal_ = 0;
   Strings warnings_;
 };
 

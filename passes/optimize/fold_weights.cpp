@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/constants.h"
+#include "graph/npu.h"
 #include "graph/ops/product.h"
 #include "graph/ops/window.h"
 #include "passes/optimize/steps.h"
@@ -73,13 +74,39 @@ bool is_finite(const Floats& values) {
   return std::ranges::all_of(values, [](float x) { return std::isfinite(x); });
 }
 
+/// As when a head scales boxes to pixels beside scores, or a mask is added to logits.
+bool sets_channels_apart(const Affine& affine) {
+  const auto size = [](float x) { return std::fabs(x); };
+  const auto [least, greatest] = std::ranges::minmax(affine.scale, {}, size);
+  const auto [lowest, highest] = std::ranges::minmax(affine.shift);
+  return size(greatest) > 4 * size(least) || highest - lowest > 32;
+}
+
+/// For each op: whether its result reaches a product, or a rounding by the model, without leaving
+/// the NPU.
+std::vector<bool> ops_before_rounding(const Network& network, const Uses& uses) {
+  std::vector<bool> marks(network.ops.size());
+  for (std::size_t i = marks.size(); i-- > 0;) {
+    const Op& op = network.ops[i];
+    marks[i] = class_of(op) == OpClass::product || op.type == "QuantizeLinear";
+    if (marks[i] || (class_of(op) != OpClass::elementwise && !npu_refusal({network, op}).empty()))
+      continue;
+    for (const ValueId id : op.outputs) {
+      for (const int reader : uses.consumers(id)) marks[i] = marks[i] || marks[reader];
+    }
+  }
+  return marks;
+}
+
 /// Weights can be shared between ops, so the results are new constants.
-void apply(Builder& builder, Op& op, const Affine& affine) {
+void apply(Builder& builder, Op& op, const Affine& affine, const WeightsScaled& on_scaled) {
   const Network& network = builder.network();
   if (scales_weights(affine)) {
-    const Value old = network.value(op.inputs[1]);
+    const ValueId before = op.inputs[1];
+    const Value old = network.value(before);
     op.inputs[1] =
         builder.add_constant(old.name, old.type.shape, scaled_weights({network, op}, affine.scale));
+    if (on_scaled) on_scaled(op, before, affine.scale);
   }
   Floats bias =
       op.has_input(2) ? floats_of(network.value(op.inputs[2])) : Floats(affine.shift.size());
@@ -105,20 +132,24 @@ std::optional<Affine> batch_norm_as_affine(const Network& network, const Op& op)
   return affine;
 }
 
-void fold_into_weights(Network& network, bool biases_only) {
+void fold_into_weights(Network& network, const WeightsScaled& on_scaled) {
   const Uses uses(network);
+  const std::vector<bool> is_rounded = ops_before_rounding(network, uses);
   Builder builder(network);
   std::vector<bool> folded(network.ops.size());
   for (Op& op : network.ops) {
-    if (!has_constant_weights({network, op})) continue;
+    if (!has_constant_weights({network, op}) ||
+        element_count(network.type(op.outputs[0]).shape) == 0)
+      continue;
     const int axis = op.type == "MatMul" ? network.type(op.outputs[0]).rank() - 1 : 1;
     for (int next = uses.only_consumer(op.outputs[0]); next != Uses::none;
          next = uses.only_consumer(op.outputs[0])) {
       const std::optional<Affine> affine =
           as_affine(network, network.ops[next], op.outputs[0], axis);
       if (!affine || !is_finite(affine->scale) || !is_finite(affine->shift)) break;
-      if (biases_only && scales_weights(*affine)) break;
-      apply(builder, op, *affine);
+      const bool is_norm = network.ops[next].type == "BatchNormalization";
+      if (!is_norm && !is_rounded[next] && sets_channels_apart(*affine)) break;
+      apply(builder, op, *affine, on_scaled);
       op.outputs = network.ops[next].outputs;
       merge_origins(op, network.ops[next]);
       folded[next] = true;

@@ -11,7 +11,7 @@ void optimize(Network& network, const Evaluator& evaluate) {
   find_shuffles(network, evaluate);
   fold_padding(network);
   remove_unused(network);
-  fold_into_weights(network, false);
+  fold_into_weights(network);
 }
 
 }  // namespace npuscope::passes

@@ -15,9 +15,13 @@ void find_shuffles(Network& network, const Evaluator& evaluate);
 /// Moves a Pad with zeros into the convolution that follows it.
 void fold_padding(Network& network);
 
+/// Told that the weights of `op` are now those of `before`, times a factor an output channel.
+using WeightsScaled = std::function<void(const Op& op, ValueId before, const Floats& factors)>;
+
 /// Moves a batch norm, or arithmetic with a constant a channel, into the weights and bias of the
-/// convolution or matrix product before it. With `biases_only`, weights stay as they are.
-void fold_into_weights(Network& network, bool biases_only);
+/// convolution or matrix product before it. Where no further product follows, arithmetic that sets
+/// channels far apart stays: one scale could not hold them, and the CPU can do it in float.
+void fold_into_weights(Network& network, const WeightsScaled& on_scaled = nullptr);
 
 /// y = x * scale + shift, with an entry a channel.
 struct Affine {

@@ -1,6 +1,9 @@
 #include "passes/quantize/lower.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
 #include <utility>
 
 #include "graph/builder.h"
@@ -46,6 +49,7 @@ class Lowering {
       return fold(network_, op, evaluate_);
     }
     if (op.type == "QuantizeLinear" && model_grid(network_, op)) quantizers_[op.outputs[0]] = op;
+    if (op.type == "DequantizeLinear") dequantized_.insert(op.outputs[0]);
     network_.ops.push_back(std::move(op));
   }
 
@@ -153,9 +157,12 @@ class Lowering {
     return true;
   }
 
-  /// A batch norm that no convolution took in becomes a depthwise one, which rounds only once.
-  bool lower_batch_norm(Op op) {
-    if (op.type != "BatchNormalization") return false;
+  /// A batch norm that no convolution took in becomes a depthwise one, which rounds only once. In a
+  /// quantized model it stays in float unless the model has rounded its input.
+  bool lower_batch_norm(const Op& norm) {
+    if (norm.type != "BatchNormalization") return false;
+    if (!quantizers_.empty() && !dequantized_.contains(norm.inputs[0])) return false;
+    Op op = norm;
     const Shape shape = network_.type(op.inputs[0]).shape;
     const std::optional<Affine> affine = batch_norm_as_affine(network_, op);
     if (!affine || shape.size() < 3 || shape.size() > 4 || element_count(shape) == 0) return false;
@@ -173,7 +180,7 @@ class Lowering {
   bool lower_reduction(const Op& op) {
     if (op.type != "ReduceMean" && op.type != "ReduceMax") return false;
     const OpView view{network_, op};
-    const Shape shape = view.shape();
+    const Shape& shape = view.shape();
     if (view.dtype() != DType::float32 ||
         reduced_axes(view) != std::vector{false, false, true, true} || element_count(shape) == 0) {
       return false;
@@ -184,8 +191,8 @@ class Lowering {
     if (op.get_int("keepdims", 1) != 0) {
       add(std::move(pool));
     } else {
-      Op reshape = builder_.derive(op, "Reshape", add_new(std::move(pool)),
-                                   {{"shape", Ints{shape[0], shape[1]}}});
+      Op reshape = builder_.derive(op, "Reshape", {}, {{"shape", view.output().shape}});
+      reshape.inputs = add_new(std::move(pool));
       reshape.outputs = op.outputs;
       add(std::move(reshape));
     }
@@ -197,14 +204,29 @@ class Lowering {
   const Evaluator& evaluate_;
   WeightScales scales_;
   std::map<ValueId, Op> quantizers_;  ///< By their outputs.
+  std::set<ValueId> dequantized_;
 };
 
 }  // namespace
 
 WeightScales lower(Network& network, const Evaluator& evaluate) {
   WeightScales scales = Lowering(network, evaluate).run();
-  // Weights that arrived quantized are constants only now.
-  if (!scales.empty()) fold_into_weights(network, true);
+  if (scales.empty()) return scales;
+  // Weights that arrived quantized are constants only now. A factor goes into their scales, and
+  // their integers stay.
+  fold_into_weights(network, [&](const Op& op, ValueId before, const Floats& factors) {
+    const int axis = filter_axis(op);
+    const auto old = scales.find(before);
+    if (old == scales.end() || std::ssize(factors) != network.type(before).shape[axis] ||
+        (old->second.scales.size() > 1 && old->second.axis != axis)) {
+      return;
+    }
+    ModelScales& scaled = scales[op.inputs[1]] = {factors, axis};
+    for (std::size_t c = 0; c < factors.size(); ++c) {
+      scaled.scales[c] = old->second.scales[c % old->second.scales.size()] *
+                         (factors[c] == 0 ? 1 : std::fabs(factors[c]));
+    }
+  });
   return scales;
 }
 

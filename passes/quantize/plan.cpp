@@ -60,13 +60,15 @@ class Planner {
         uses_(ops, network.values.size()),
         options_(options),
         plan_{std::vector<OpPlan>(ops.size()), std::vector<ValuePlan>(network.values.size())},
-        feeds_product_(ops.size()) {}
+        feeds_product_(ops.size()),
+        feeds_product_unrounded_(ops.size()) {}
 
   Plan run() {
     describe_ops();
     // The model's own grids decide where some ops go; where ops go decides the rest.
     choose_grid_sources();
-    find_ops_before_products();
+    find_ops_before_products(feeds_product_, true);
+    find_ops_before_products(feeds_product_unrounded_, false);
     place_ops();
     choose_grid_sources();
     return std::move(plan_);
@@ -152,13 +154,13 @@ class Planner {
     return ops_[i].kind != OpKind::io && plan_.ops[i].cpu_reason.empty();
   }
 
-  void find_ops_before_products() {
+  /// Marks the products on the NPU, and the ops that lead to one through ops that the NPU can run.
+  void find_ops_before_products(std::vector<bool>& marks, bool through_roundings) const {
     for (std::size_t i = ops_.size(); i-- > 0;) {
-      if (!can_run(i) && !model_grid(network_, ops_[i])) continue;
-      feeds_product_[i] = class_of(ops_[i]) == OpClass::product;
+      if (!can_run(i) && !(through_roundings && model_grid(network_, ops_[i]))) continue;
+      marks[i] = class_of(ops_[i]) == OpClass::product;
       for (const ValueId id : ops_[i].outputs) {
-        for (const int reader : uses_.consumers(id))
-          feeds_product_[i] = feeds_product_[i] || feeds_product_[reader];
+        for (const int reader : uses_.consumers(id)) marks[i] = marks[i] || marks[reader];
       }
     }
   }
@@ -176,13 +178,17 @@ class Planner {
     const std::vector<ValueId> inputs = feature_inputs(op);
     const auto quantized =
         std::ranges::count_if(inputs, [&](ValueId id) { return is_quantized(id); });
-    if (feeds_product_[i] && (only_copies(op) || quantized > 0)) return "";
+    const bool model_rounds = plan_.values[op.outputs[0]].source.from_model.has_value();
+    // Up to its next rounding, a quantized model gets no scale that it did not bring.
+    const bool may_round = model_rounds || !arrives_quantized_ || feeds_product_unrounded_[i];
+    const bool takes_floats = only_copies(op) || (quantized > 0 && feeds_product_unrounded_[i]);
+    if (feeds_product_[i] && may_round && (takes_floats || quantized == std::ssize(inputs)))
+      return "";
     if (quantized < std::ssize(inputs)) return "an input is in float on the CPU";
-    if (plan_.values[op.outputs[0]].source.from_model) return "";
+    if (model_rounds || (only_copies(op) && op.type != "Concat")) return "";
+    if (arrives_quantized_) return "the model leaves its result in float";
     if (op.type == "Concat")
       return "no product follows, and in float its inputs keep their own scales";
-    if (only_copies(op)) return "";
-    if (arrives_quantized_) return "the model leaves its result in float";
     const bool with_constant = inputs.size() < op.inputs.size();
     return with_constant || has_wide_range(op) ? "no product follows, and float keeps its precision"
                                                : "";
@@ -202,8 +208,8 @@ class Planner {
   const CompileOptions& options_;
   Plan plan_;
   bool arrives_quantized_ = false;
-  /// Whether the op is a product on the NPU, or leads to one through ops that the NPU can run.
   std::vector<bool> feeds_product_;
+  std::vector<bool> feeds_product_unrounded_;  ///< With none of the model's roundings on the way.
 };
 
 }  // namespace

@@ -97,7 +97,7 @@ void quantize_weights(Builder& builder, Op& op, int bits, const WeightScales& fr
     return from_model.contains(id) ? &from_model.at(id) : nullptr;
   };
   const Value real = network.value(op.inputs[1]);
-  const int axis = op.type == "Conv" || op.get_int("transB") != 0 ? 0 : 1;
+  const int axis = filter_axis(op);
   const Weights weights{real.constant->as<float>(), split_at(real.type.shape, axis)};
   const Floats largest = weights.largest();
   const Floats bias = op.has_input(2) ? floats_of(network.value(op.inputs[2])) : Floats();

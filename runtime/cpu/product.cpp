@@ -59,6 +59,7 @@ auto convolution(const OpView& view, Workers& workers, typename Product<Sum>::Fi
   const ConvShape conv = conv_shape(view);
   const Window axes = three_axes(conv.window);
   std::vector<std::array<Pairs, 3>> taps;
+  taps.reserve(conv.taps());
   for (std::int64_t tap = 0; tap < conv.taps(); ++tap) {
     taps.push_back({pairs_of(axes[0], tap / (axes[1].kernel * axes[2].kernel), conv.transposed),
                     pairs_of(axes[1], tap / axes[2].kernel % axes[1].kernel, conv.transposed),

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/constants.h"
 #include "runtime/cpu/any_number.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/portable_math.h"
@@ -108,9 +109,7 @@ Wide sum_of_squares(std::span<Wide> line) {
 
 template <typename Wide, bool Largest>
 Wide extreme(std::span<Wide> line) {
-  using Limits = std::numeric_limits<Wide>;
-  const Wide far = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  Wide result = Largest ? -far : far;
+  Wide result = line.front();
   for (const Wide x : line)
     result = (Largest ? x >= result : x <= result) || std::isnan(x) ? x : result;
   return result;
@@ -138,7 +137,8 @@ Reducer<Wide> find_reducer(std::string_view type) {
     reducers["ReduceL2"] = [](Line line) { return std::sqrt(sum_of_squares(line)); };
     reducers["ReduceLogSum"] = [](Line line) { return portable::log(sum(line)); };
     reducers["ReduceLogSumExp"] = [](Line line) {
-      const double top = extreme<double, true>(line);
+      const double top =
+          line.empty() ? -std::numeric_limits<double>::infinity() : extreme<double, true>(line);
       if (!std::isfinite(top)) return top;
       for (double& x : line) x = portable::exp(x - top);
       return top + portable::log(sum(line));
@@ -147,8 +147,19 @@ Reducer<Wide> find_reducer(std::string_view type) {
   return reducers.at(type);
 }
 
+/// The maximum of nothing is its type's least number, and the minimum its greatest.
+Kernel make_empty_extreme(const OpView& view) {
+  const float far =
+      std::numeric_limits<float>::infinity() * (view.op.type == "ReduceMax" ? -1.0F : 1.0F);
+  const float value = view.dtype() == DType::boolean ? std::max(far, 0.0F) : far;
+  return [result = make_constant(view.dtype(), Floats(element_count(view.output().shape), value))](
+             const Operands& operands) { std::ranges::copy(result.bytes(), operands.outputs[0]); };
+}
+
 template <typename Wide>
 Kernel make_reduce(const OpView& view, Workers& workers) {
+  const bool is_extreme = view.op.type == "ReduceMax" || view.op.type == "ReduceMin";
+  if (is_extreme && element_count(view.shape()) == 0) return make_empty_extreme(view);
   return [lines = Lines<Wide>(view, workers, reduced_axes(view)),
           reduce = find_reducer<Wide>(view.op.type),
           write = element_writer<Wide>(view.dtype())](const Operands& operands) {

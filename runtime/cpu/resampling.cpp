@@ -67,30 +67,30 @@ Filter make_filter(const OpView& view, const ResizeAxis& axis, AxisSplit input) 
 }
 
 void apply(const Filter& filter, float outside, const float* in, float* out, Workers& workers) {
-  const auto [outer, size, inner] = filter.input;
+  const std::int64_t size = filter.input.size;
+  const std::int64_t inner = filter.input.inner;
   const std::int64_t length = std::ssize(filter.taps);
-  workers.split(outer, length * inner,
-                [&, size = size, inner = inner](std::int64_t begin, std::int64_t end, int) {
-                  for (std::int64_t line = begin; line < end; ++line) {
-                    const float* from = in + line * size * inner;
-                    float* to = out + line * length * inner;
-                    for (const std::vector<Tap>& taps : filter.taps) {
-                      const float start = taps.empty() ? outside : 0;
-                      if (inner == 1) {
-                        float sum = start;
-                        for (const Tap tap : taps) sum += tap.weight * from[tap.index];
-                        *to = sum;
-                      } else {
-                        std::fill_n(to, inner, start);
-                        for (const Tap tap : taps) {
-                          for (std::int64_t i = 0; i < inner; ++i)
-                            to[i] += tap.weight * from[tap.index * inner + i];
-                        }
-                      }
-                      to += inner;
-                    }
-                  }
-                });
+  workers.split(filter.input.outer, length * inner, [&](std::int64_t begin, std::int64_t end, int) {
+    for (std::int64_t line = begin; line < end; ++line) {
+      const float* from = in + line * size * inner;
+      float* to = out + line * length * inner;
+      for (const std::vector<Tap>& taps : filter.taps) {
+        const float start = taps.empty() ? outside : 0;
+        if (inner == 1) {
+          float sum = start;
+          for (const Tap tap : taps) sum += tap.weight * from[tap.index];
+          *to = sum;
+        } else {
+          std::fill_n(to, inner, start);
+          for (const Tap tap : taps) {
+            for (std::int64_t i = 0; i < inner; ++i)
+              to[i] += tap.weight * from[tap.index * inner + i];
+          }
+        }
+        to += inner;
+      }
+    }
+  });
 }
 
 /// One axis after another, the last first.
@@ -169,7 +169,7 @@ class GridAxis {
 };
 
 Kernel make_grid_sample(const OpView& view, Workers& workers) {
-  const Shape shape = view.shape();
+  const Shape& shape = view.shape();
   return [&workers, shape, points = product(view.shape(1), 1, 3),
           rows = GridAxis(view.op, shape[2]),
           columns = GridAxis(view.op, shape[3])](const Operands& operands) {

@@ -111,6 +111,10 @@ TEST_F(OnnxReader, FixesDynamicDimensions) {
   EXPECT_EQ(shape({.dims = {{"side", 8}}}), (Shape{1, 3, 8, 8}));
   EXPECT_EQ(shape({.dims = {{"side", 8}, {"batch", 4}}}), (Shape{4, 3, 8, 8}));
   EXPECT_EQ(shape({.shapes = {{"x", {2, 3, 5, 5}}}}), (Shape{2, 3, 5, 5}));
+  const auto without_batch = [](std::size_t, const std::string&) {
+    return Value{"", {DType::float32, {3, 7, 7}}};
+  };
+  EXPECT_EQ(shape({.sample_input = without_batch}), (Shape{1, 3, 7, 7}));
   EXPECT_THAT(error_of([&] { read(); }),
               AllOf(HasSubstr("[batch, 3, side, side]"), HasSubstr("imodel.dims")));
   EXPECT_THAT(error_of([&] { read({.shapes = {{"x", {1, 4, 5, 5}}}}); }),

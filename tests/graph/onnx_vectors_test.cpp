@@ -82,6 +82,7 @@ void check_case(const fs::path& folder, Tally& tally) {
     return;
   }
   std::vector<Tensor> inputs;
+  inputs.reserve(network.inputs().size());
   for (std::size_t i = 0; i < network.inputs().size(); ++i) {
     inputs.push_back(make_tensor(network.type(network.inputs()[i]), data("input", i).type.dtype,
                                  data("input", i).constant->bytes()));

@@ -1,8 +1,8 @@
 // Public models, with results that ONNX Runtime gave. They are skipped without NPUSCOPE_TEST_DATA.
 
 #include <algorithm>
-#include <cstdio>
 
+#include <fmt/core.h>
 #include <zlib.h>
 
 #include "graph/constants.h"
@@ -124,7 +124,7 @@ TEST(Mnist, LosesLittleAtEightBits) {
       const std::span<const float> scores = session.forward(digits[i])[0].values<float>();
       right += std::ranges::max_element(scores) - scores.begin() == labels[i] ? 1 : 0;
     }
-    std::printf("%s: %d right\n", to_string(form.stage).data(), right);
+    fmt::print("{}: {} right\n", to_string(form.stage), right);
     return right;
   };
   EXPECT_EQ(count_right(network), 9890);

@@ -45,7 +45,8 @@ TEST(Optimize, FoldsBatchNormsAndConstantsIntoWeights) {
   x = net.op("Div", {net.op("Sub", {net.weights({6, 1, 1}), x}), net.op("Exp", {net.scalar(1)})});
   x = batch_norm(
       net, net.op("ConvTranspose", {x, net.weights({6, 2, 2, 2})}, {{"group", std::int64_t{2}}}));
-  x = net.op("Mul", {net.op("MatMul", {x, net.weights({7, 3})}), net.weights({3})});
+  x = net.op("Mul",
+             {net.op("MatMul", {x, net.weights({7, 3})}), net.constant({3}, Floats{1, -2, 3})});
   const Network network = net.finish({x});
   EXPECT_EQ(optimized_outline(network), "Input Conv ConvTranspose MatMul Output");
   const Network optimized = compiled(network, Stage::optimized);
@@ -129,6 +130,26 @@ TEST(Compile, ADetectorsHeadIsJoinedInFloat) {
   EXPECT_LT(relative_error(scores(result_of(generated)), scores(result_of(network))), 0.02);
 }
 
+TEST(Compile, AHeadsFactorsAndMasksAreNotFoldedIntoItsProduct) {
+  Net net;
+  const ValueId x = net.input({1, 4, 6, 6});
+  const ValueId factors = net.constant({2, 1, 1}, Floats{1, 640});
+  const Network network =
+      net.finish({net.op("Mul", {net.conv(x, 2), factors}),
+                  net.op("Add", {net.conv(x, 2), net.constant({2, 1, 1}, Floats{0, -1e4F})})});
+  const std::vector<Tensor> expected = run(network, random_inputs(network));
+  const std::vector<Tensor> actual =
+      run(compiled(network, Stage::generated), random_inputs(network));
+  const auto first_channel = [](const Tensor& tensor) {
+    return Floats(tensor.values<float>().begin(), tensor.values<float>().begin() + 36);
+  };
+  for (const int i : {0, 1})
+    EXPECT_LT(relative_error(first_channel(actual[i]), first_channel(expected[i])), 0.02);
+  EXPECT_EQ(optimized_outline(net.finish(
+                {net.conv(net.op("Relu", {net.op("Mul", {net.conv(x, 2), factors})}), 2)})),
+            "Input Conv Relu Conv Output");
+}
+
 TEST(Compile, AnAttentionMaskIsAddedInFloat) {
   Net net;
   const ValueId x = net.op("MatMul", {net.input({1, 2, 8}), net.weights({8, 8})});
@@ -194,6 +215,19 @@ TEST(Compile, AQuantizedModelKeepsItsScalesAndItsResults) {
       same_bytes(run(generated, random_inputs(network)), run(network, random_inputs(network))));
 }
 
+TEST(Compile, WhatAQuantizedModelComputesInFloatGetsNoScale) {
+  Net net;
+  const ValueId a = net.rounded(net.input({1, 2, 4, 4}), 0.01F, 128);
+  const ValueId joined = net.op("Concat", {a, net.op("Tanh", {a})}, on_channels);
+  const ValueId b = net.rounded(net.op("Relu", {batch_norm(net, joined)}), 0.01F, 0);
+  const Network generated = compiled(net.finish({net.rounded(net.conv(b, 2), 0.02F, 128)}),
+                                     Stage::generated, {.calibrate = no_calibration});
+  EXPECT_THAT(
+      outline(generated),
+      testing::EndsWith(
+          "Tanh Concat BatchNormalization Relu AlignAxis Cast [Conv] Cast PruneAxis Output"));
+}
+
 TEST(Compile, WeightsBehindADequantizeAndATransposeKeepTheirScales) {
   Net net;
   const ValueId weights = net.op("DequantizeLinear",
@@ -211,6 +245,19 @@ TEST(Compile, WeightsBehindADequantizeAndATransposeKeepTheirScales) {
   EXPECT_EQ(stored.type.quantization, (Quantization{{0.01F, 0.03F}, 0, 1}));
   EXPECT_THAT(result_of(generated),
               testing::Pointwise(testing::FloatNear(0.0051F), result_of(network)));
+}
+
+TEST(Compile, AFactorAfterQuantizedWeightsGoesIntoTheirScales) {
+  Net net;
+  const ValueId weights = net.op(
+      "DequantizeLinear", {net.constant<std::int8_t>({2, 2}, {1, 2, 3, 4}), net.scalar(0.25F)});
+  const ValueId product = net.op("MatMul", {net.rounded(net.input({4, 2}), 0.01F, 128), weights});
+  const ValueId scaled = net.op("Mul", {product, net.constant({2}, Floats{-0.5F, 100})});
+  const Network generated = compiled(net.finish({net.rounded(scaled, 0.01F, 128)}),
+                                     Stage::generated, {.calibrate = no_calibration});
+  const Value& stored = generated.value(find_op(generated, "MatMul").inputs[1]);
+  EXPECT_THAT(ints_of(stored), ElementsAre(-1, 2, -3, 4));
+  EXPECT_THAT(stored.type.quantization->scales, ElementsAre(0.125F, 25));
 }
 
 TEST(Compile, CalibrationDataThatIsNotFiniteIsAnErrorAndZerosAreNot) {

@@ -102,6 +102,20 @@ TEST(Ops, QuantizeLinearCanWorkInBlocks) {
       ElementsAre(2, -4, 32767));
 }
 
+TEST(Ops, TheExtremeOfNothingIsTheEndOfItsType) {
+  Net net;
+  std::vector<ValueId> outputs;
+  for (const DType dtype : {DType::float32, DType::int8, DType::boolean}) {
+    for (const char* type : {"ReduceMax", "ReduceMin"})
+      outputs.push_back(net.op(type, {net.input({0}, dtype)}));
+  }
+  const Network network = net.finish(outputs);
+  Floats results;
+  for (const Tensor& output : run(network, random_inputs(network)))
+    results.push_back(output.to_floats().at(0));
+  EXPECT_THAT(results, ElementsAre(-INFINITY, INFINITY, -128, 127, 0, 1));
+}
+
 TEST(Ops, BadDataIsAnErrorThatNamesTheOp) {
   const auto error_with = [](const char* type, std::int64_t second) {
     Net net;

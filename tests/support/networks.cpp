@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "npuscope/devices/devices.h"
 #include "npuscope/runtime/calibration.h"

@@ -1,5 +1,6 @@
 // The program itself, as a user runs it.
 
+#include <cmath>
 #include <cstdlib>
 #include <sstream>
 
@@ -137,7 +138,7 @@ TEST_F(Cli, CountsFramesAsTheFlagsSay) {
   EXPECT_NEAR(sum, single["wall_ms"]["mean"].get<double>(), 1e-9);
 
   const json cycled =
-      json_of({"run", demo_, "--frames", "14", "--warmup", "0", "--no-profile", "--threads", "3"});
+      json_of({"run", demo_, "--frames", "014", "--warmup", "0", "--no-profile", "--threads", "3"});
   EXPECT_EQ(cycled["frames"], 14);
   EXPECT_EQ(cycled["warmup"], 0);
   EXPECT_EQ(cycled["environment"]["threads"], 3);
@@ -189,6 +190,27 @@ TEST_F(Cli, BindsInputsByNameAndByPosition) {
               HasSubstr("onnx::Conv_1=x, x1"));
 }
 
+TEST_F(Cli, InputsStayInStepWhenAFileIsSkipped) {
+  Net net;
+  save_network(net.finish({net.op("Add", {net.input({1}), net.input({1})})}), dir_ / "n.json");
+  for (const int i : {0, 1, 2, 3, 4}) {
+    write_floats(("a/" + std::to_string(i) + ".npy").c_str(), {1}, {static_cast<float>(i)});
+    write_floats(("b/" + std::to_string(i) + ".npy").c_str(), {1}, {static_cast<float>(10 * i)});
+  }
+  dir_.write("a/1.npy", "damaged");
+  dir_.write("b/2.npy", "damaged");
+  const Strings command = {"run", "n.json", "--input", "a", "--input", "b", "--save-outputs", "o"};
+  EXPECT_EQ(json_of(command)["frames"], 3);
+  for (const char* frames : {"02", "5"}) {
+    Strings limited = command;
+    limited.insert(limited.end(), {"--frames", frames});
+    json_of(limited);
+    EXPECT_THAT(read_floats("o/0.npy"), ElementsAre(33)) << frames;
+  }
+  fs::remove(dir_ / "b/4.npy");
+  EXPECT_THAT(refusal_of(command), HasSubstr("has 4 frames"));
+}
+
 TEST_F(Cli, SkipsAndCountsADamagedImageInAFolder) {
   dir_.write("in/a.jpg", "no picture");
   dir_.write("in/b.jpg", read_file(to_path(picture_)));
@@ -218,6 +240,11 @@ TEST_F(Cli, BadInputGivesOneMessageAndNoFile) {
   EXPECT_THAT(refusal_of({"run", model_, "--calibrate", "nowhere"}), HasSubstr("nowhere"));
   EXPECT_THAT(refusal_of({"run", model_, "--json", "cut.onnx/p.json", "--frames", "2000000000"}),
               HasSubstr("cannot write"));
+  EXPECT_THAT(refusal_of({"inspect", "gone.yaml", "--json", "./gone.yaml"}),
+              HasSubstr("would replace"));
+  write_floats("nan.npy", {3, 160, 160}, Floats(3 * 160 * 160, NAN));
+  EXPECT_THAT(refusal_of({"run", model_, "--calibrate", "nan.npy"}),
+              HasSubstr("nan.npy holds NaN"));
   EXPECT_THAT(refusal_of({"run", model_, "--stage", "z"}), HasSubstr("--stage"));
   EXPECT_THAT(refusal_of({"run", model_, "--frames", "0"}), HasSubstr("--frames"));
   EXPECT_THAT(refusal_of({"run", demo_, "--set", "imodel.keep_float=nothing"}),

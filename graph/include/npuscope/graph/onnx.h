@@ -18,7 +18,8 @@ struct OnnxOptions {
   std::map<std::string, Shape> shapes;
   /// Asked for what the caller will feed an input, by index and name, when the model leaves
   /// something open that only that can settle: a dynamic dimension, or an input that decides a
-  /// shape. Gives a constant value, or nothing. The network is then right only for such an input.
+  /// shape. Gives its type, with a constant if that is known too, or nothing. The network is then
+  /// right only for such an input.
   std::function<std::optional<Value>(std::size_t, const std::string&)> sample_input;
 };
 
