@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "graph/ops/product.h"
 #include "graph/ops/selection.h"

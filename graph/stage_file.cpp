@@ -165,12 +165,29 @@ void check_format(const Json& json) {
           format_version);
 }
 
+/// Runs `read`, and turns the JSON library's errors into ours.
+template <typename Read>
+auto reading(const std::string& context, Read read) {
+  try {
+    return read();
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail("{}: {}", context, message.substr(message.find(' ') + 1));
+  }
+}
+
 Network read_network(const Json& json, const fs::path& raw) {
   check_format(json);
   Network network{json.at("name"), parse_stage(json.at("stage").get<std::string>())};
   network.tags = json.at("tags").get<Tags>();
-  for (const Json& value : json.at("values")) network.values.push_back(read_value(value, raw));
-  for (const Json& op : json.at("ops")) network.ops.push_back(read_op(op));
+  for (const Json& value : json.at("values")) {
+    network.values.push_back(reading(fmt::format("values[{}]", network.values.size()),
+                                     [&] { return read_value(value, raw); }));
+  }
+  for (const Json& op : json.at("ops")) {
+    network.ops.push_back(
+        reading(fmt::format("ops[{}]", network.ops.size()), [&] { return read_op(op); }));
+  }
   validate(network);
   return network;
 }
@@ -184,12 +201,9 @@ std::string dump(const Json& json) {
 Network load_network(const fs::path& json_path) {
   const std::string text = read_file(json_path);
   return with_context(to_utf8(json_path), [&] {
-    try {
+    return reading("it is not a valid stage file", [&] {
       return read_network(Json::parse(text), raw_path(fs::absolute(json_path)));
-    } catch (const Json::exception& error) {
-      const std::string_view message = error.what();
-      fail("it is not a valid stage file: {}", message.substr(message.find(' ') + 1));
-    }
+    });
   });
 }
 

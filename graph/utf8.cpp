@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace npuscope {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <fstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/highway.h>
 
 #include "runtime/cpu/kernels.h"

@@ -1,6 +1,6 @@
 #include "npuscope/devices/devices.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness/cli/commands.h"
 #include "harness/cli/console.h"

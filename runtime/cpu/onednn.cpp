@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "graph/numbers.h"

@@ -131,6 +131,10 @@ TEST(StageFile, RefusesOtherFilesByName) {
   EXPECT_THAT(error_for("[]"), HasSubstr("not an npuscope stage file"));
   EXPECT_THAT(error_for("{\n\"format\": "), HasSubstr("line 2"));
   EXPECT_THAT(error_for("{\"format\": \"npuscope.network/1\"}"), HasSubstr("'name'"));
+  EXPECT_THAT(
+      error_for(
+          R"({"format": "npuscope.network/1", "name": "", "stage": "p", "tags": {}, "values": [{}]})"),
+      HasSubstr("values[0]: key 'name' not found"));
 }
 
 TEST(StageFile, AnyChangedDigitIsRefusedOrRunsSafely) {

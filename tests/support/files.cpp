@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <random>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "graph/files.h"
 
