@@ -20,6 +20,13 @@ struct Encoding {
   bool operator==(const Encoding&) const = default;
 };
 
+/// Calls `visitor` with a zero of the type that stores the encoding's numbers.
+template <typename Visitor>
+decltype(auto) visit_stored(Encoding encoding, Visitor&& visitor) {
+  if (encoding.is_int16) return visitor(std::int16_t{});
+  return visitor(std::int8_t{});
+}
+
 /// Vector forms of `quantize_value` and `dequantize_value`, with the same results.
 void quantize_row(const float* from, std::byte* to, std::int64_t count, Encoding encoding);
 void dequantize_row(const std::byte* from, float* to, std::int64_t count, Encoding encoding);

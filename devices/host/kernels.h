@@ -50,11 +50,4 @@ inline std::int64_t largest_step(Encoding encoding) {
   return std::max(range.max - encoding.zero_point, encoding.zero_point - range.min);
 }
 
-/// Calls `visitor` with a zero of the type that stores the encoding's numbers.
-template <typename Visitor>
-decltype(auto) visit_stored(Encoding encoding, Visitor&& visitor) {
-  if (encoding.is_int16) return visitor(std::int16_t{});
-  return visitor(std::int8_t{});
-}
-
 }  // namespace npuscope::host

@@ -13,13 +13,8 @@ namespace {
 // Quantize, Dequantize and Lookup belong to the quantized stage, and are naive twins: the first two
 // of Cast, the third of the simulator's Lookup.
 
-template <typename Visitor>
-Kernel visit_stored_type(const TensorType& type, Visitor visitor) {
-  return type.dtype == DType::int16 ? visitor(std::int16_t{}) : visitor(std::int8_t{});
-}
-
 Kernel make_quantize(const OpView& view, Workers&) {
-  return visit_stored_type(view.output(), [&]<typename T>(T) -> Kernel {
+  return visit_stored(Encoding::of(view.output()), [&]<typename T>(T) -> Kernel {
     return [to = Encoding::of(view.output()),
             count = element_count(view.shape())](const Operands& operands) {
       std::transform(operands.in(), operands.in() + count, operands.out<T>(),
@@ -29,7 +24,7 @@ Kernel make_quantize(const OpView& view, Workers&) {
 }
 
 Kernel make_dequantize(const OpView& view, Workers&) {
-  return visit_stored_type(view.input(0), [&]<typename T>(T) -> Kernel {
+  return visit_stored(Encoding::of(view.input(0)), [&]<typename T>(T) -> Kernel {
     return [from = Encoding::of(view.input(0)),
             count = element_count(view.shape())](const Operands& operands) {
       std::transform(operands.in<T>(), operands.in<T>() + count, operands.out(),
@@ -39,8 +34,8 @@ Kernel make_dequantize(const OpView& view, Workers&) {
 }
 
 Kernel make_lookup(const OpView& view, Workers&) {
-  return visit_stored_type(view.input(0), [&]<typename In>(In) {
-    return visit_stored_type(view.output(), [&]<typename Out>(Out) -> Kernel {
+  return visit_stored(Encoding::of(view.input(0)), [&]<typename In>(In) {
+    return visit_stored(Encoding::of(view.output()), [&]<typename Out>(Out) -> Kernel {
       return [count = element_count(view.shape())](const Operands& operands) {
         std::transform(operands.in<In>(), operands.in<In>() + count, operands.out<Out>(),
                        [table = operands.in<Out>(1)](In x) {
@@ -129,8 +124,8 @@ Kernel make_cast(const OpView& view, Workers& workers) {
   const bool inwards = view.output().quantization.has_value();
   const TensorType& tiled = inwards ? view.output() : view.input(0);
   if (split_at(tiled.shape, tiled.layout.axis).inner > 1) {
-    return visit_stored_type(
-        tiled, [&]<typename T>(T) { return tiled_cast<T, 32>(tiled, inwards, workers); });
+    return visit_stored(Encoding::of(tiled),
+                        [&]<typename T>(T) { return tiled_cast<T, 32>(tiled, inwards, workers); });
   }
   // With nothing after the tiled axis, both forms are in the same order.
   return [&workers, inwards, encoding = Encoding::of(tiled),
