@@ -57,7 +57,7 @@ std::vector<std::vector<fs::path>> assign_paths(const Strings& names, const Stri
 
 InputFeed::InputFeed(const Network& network, const Config& config, const Strings& arguments,
                      const DatasetSettings& dataset)
-    : config_(config), sources_(network.inputs().size()) {
+    : config_(config), sources_(network.inputs().size()), has_many_(sources_.size()) {
   for (const ValueId id : network.inputs()) inputs_.push_back(network.value(id));
   const std::vector<std::vector<fs::path>> paths = assign_paths(network.input_names(), arguments);
   for (std::size_t i = 0; i < paths.size(); ++i) {
@@ -70,10 +70,11 @@ InputFeed::InputFeed(const Network& network, const Config& config, const Strings
   for (std::size_t i = 0; i < sources_.size() && !is_random(); ++i) {
     if (!sources_[i])
       warn(fmt::format("input '{}' has no file, and gets random numbers", inputs_[i].name));
-    const std::optional<std::size_t> frames = sources_[i] ? sources_[i]->count() : std::nullopt;
+    const std::size_t frames = sources_[i] ? sources_[i]->count().value_or(0) : 1;  // 0: unknown.
+    has_many_[i] = frames != 1;
     if (frames > 1 && count()) {
-      require(std::cmp_equal(*frames, *count()),
-              "input '{}' has {} frames, and another input has {}", inputs_[i].name, *frames,
+      require(std::cmp_equal(frames, *count()),
+              "input '{}' has {} frames, and another input has {}", inputs_[i].name, frames,
               *count());
     }
   }
@@ -103,20 +104,16 @@ std::int64_t InputFeed::skipped_count() const {
   return static_cast<std::int64_t>(skipped);
 }
 
-bool InputFeed::has_one_file(std::size_t input) const {
-  return sources_[input]->count() == 1 && sources_[input]->skipped_count() == 0;
-}
-
 std::optional<Sample> InputFeed::next() {
   Sample sample(sources_.size());
-  if (position_ > 0 && count() == 1) return std::nullopt;
+  if (position_ > 0 && std::ranges::count(has_many_, true) == 0) return std::nullopt;
   // Where one input's file is skipped, those that go with it are passed over too.
   bool in_step = false;
   for (std::size_t place = 0; !in_step;) {
     in_step = true;
     for (std::size_t i = 0; i < sources_.size(); ++i) {
-      if (!sources_[i] || (sample[i] && (has_one_file(i) || sample[i]->ordinal == place))) continue;
-      if (has_one_file(i) && position_ > 0) sources_[i]->rewind();
+      if (!sources_[i] || (sample[i] && (!has_many_[i] || sample[i]->ordinal == place))) continue;
+      if (!has_many_[i] && position_ > 0) sources_[i]->rewind();
       sample[i] = sources_[i]->next();
       for (const std::string& message : sources_[i]->warnings()) warn(message);
       if (!sample[i]) {

@@ -41,11 +41,10 @@ class InputFeed {
   PreparedSample prepare(const Sample& sample);
 
  private:
-  bool has_one_file(std::size_t input) const;
-
   const Config& config_;
   std::vector<Value> inputs_;
   std::vector<std::optional<FrameSource>> sources_;
+  std::vector<bool> has_many_;  ///< Kept, since counting a source walks all its files.
   std::int64_t position_ = 0;
   std::uint64_t seed_ = 0;
 };
