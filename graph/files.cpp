@@ -1,12 +1,12 @@
 #include "graph/files.h"
 
 #include <array>
-#include <cctype>
 #include <cerrno>
 #include <random>
 #include <system_error>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 
 namespace npuscope {
 namespace {
@@ -40,11 +40,7 @@ std::string to_utf8(const fs::path& path) {
   return {text.begin(), text.end()};
 }
 
-std::string extension_of(const fs::path& path) {
-  std::string extension = to_utf8(path.extension());
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
-}
+std::string extension_of(const fs::path& path) { return to_lower(to_utf8(path.extension())); }
 
 std::string to_file_name(std::string_view name) {
   constexpr std::string_view forbidden = R"(/\:*?"<>|%)";

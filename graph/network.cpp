@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <mutex>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 
 namespace npuscope {
 namespace {
@@ -29,8 +29,7 @@ T get_attribute(const Op& op, std::string_view name, T fallback, std::string_vie
 std::string_view to_string(Stage stage) { return stage_names.at(static_cast<std::size_t>(stage)); }
 
 Stage parse_stage(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string lower = to_lower(text);
   for (std::size_t i = 0; i < stage_names.size(); ++i) {
     if (lower == stage_names[i] || lower == stage_names[i].substr(0, 1))
       return static_cast<Stage>(i);

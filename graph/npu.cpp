@@ -41,6 +41,8 @@ std::string binary_refusal(const OpView& view) {
 
 }  // namespace
 
+int filter_axis(const Op& op) { return op.type == "Conv" || op.get_int("transB") != 0 ? 0 : 1; }
+
 std::size_t feature_input_count(const Op& op) {
   if (op.type == "Concat") return op.inputs.size();
   return op.type == "MatMul" || is_binary(op) ? 2 : 1;

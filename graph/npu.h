@@ -23,6 +23,9 @@ Layout npu_layout(const Shape& shape, int axis);
 /// Whether a quantized op can follow the first op of a hard op, working in place on its result.
 bool is_pointwise(const OpView& view);
 
+/// The axis of a product's weights that runs over output channels, and has their scales.
+int filter_axis(const Op& op);
+
 /// How many of the op's first inputs can be feature maps. The rest are constants.
 std::size_t feature_input_count(const Op& op);
 

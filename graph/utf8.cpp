@@ -55,4 +55,12 @@ std::string to_valid_utf8(std::string_view text) { return escape(text, false); }
 
 std::string to_one_line(std::string_view text) { return escape(text, true); }
 
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
 }  // namespace npuscope

@@ -12,4 +12,7 @@ std::string to_valid_utf8(std::string_view text);
 /// and cannot steer a terminal.
 std::string to_one_line(std::string_view text);
 
+/// Changes only ASCII letters.
+std::string to_lower(std::string_view text);
+
 }  // namespace npuscope

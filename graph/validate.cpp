@@ -69,9 +69,8 @@ void check_weights(const OpView& view) {
   const TensorType& weights = view.input(1);
   require(weights.quantization && weights.dtype != DType::int64,
           "its weights must be int8 or int16");
-  const bool filters_first = view.op.type == "Conv" || view.op.get_int("transB") != 0;
   require(weights.quantization->scales.size() == 1 ||
-              weights.quantization->axis == (filters_first ? 0 : 1),
+              weights.quantization->axis == filter_axis(view.op),
           "its weights must be scaled by output channel");
   for (const float scale : weights.quantization->scales) {
     const float multiplier =

@@ -1,13 +1,13 @@
 #include "npuscope/runtime/device_registry.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 
 namespace npuscope {
 namespace {
@@ -38,8 +38,7 @@ std::string decode_percents(std::string_view text) {
 
 DeviceUrl DeviceUrl::parse(std::string_view text) {
   return with_context(fmt::format("device '{}'", text), [&] {
-    DeviceUrl url{std::string(take_until(text, "://"))};
-    for (char& c : url.scheme) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    DeviceUrl url{to_lower(take_until(text, "://"))};
     require(!url.scheme.empty() &&
                 url.scheme.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-_") ==
                     std::string::npos,

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
 

@@ -109,14 +109,6 @@ std::string_view trim(std::string_view text) {
   return trim_end(text);
 }
 
-std::string to_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 bool is_near(std::string_view typed, std::string_view known) {
   return edit_distance(typed, known) <= (known.size() > 5 ? 2U : 1U);
 }

@@ -24,8 +24,6 @@ std::vector<TextLine> read_lines(const std::filesystem::path& file);
 
 /// Also takes off no-break and ideographic spaces.
 std::string_view trim(std::string_view text);
-/// Changes ASCII letters only.
-std::string to_lower(std::string_view text);
 
 /// Whether `typed` looks like a slip for `known`: another case, or a letter or two wrong.
 bool is_near(std::string_view typed, std::string_view known);

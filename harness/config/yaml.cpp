@@ -10,6 +10,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 #include "harness/config/text.h"
 
 namespace npuscope {

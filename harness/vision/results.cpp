@@ -6,6 +6,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/utf8.h"
 #include "harness/config/text.h"
 
 namespace npuscope {

@@ -14,11 +14,6 @@ struct ModelScales {
   Ints int32_values;
 };
 
-/// The axis of a product's weights that runs over output channels.
-inline int filter_axis(const Op& op) {
-  return op.type == "Conv" || op.get_int("transB") != 0 ? 0 : 1;
-}
-
 using WeightScales = std::map<ValueId, ModelScales>;
 
 /// Brings every model to one form: float ops of the types that the NPU has, with constant float

@@ -106,10 +106,13 @@ class Quantizer {
 
   Grid grid_of(ValueId quantized) const { return Grid::of(network_.type(quantized)); }
 
+  ValueId add_value_on(const Grid& grid, ValueId id) {
+    return builder_.add_value(lowered_.value(id).name, grid.type(lowered_.type(id).shape));
+  }
+
   ValueId new_quantized(ValueId id, const Grid& grid) {
     forms_[id].lies_on = grid;
-    return forms_[id].quantized =
-               builder_.add_value(lowered_.value(id).name, grid.type(lowered_.type(id).shape));
+    return forms_[id].quantized = add_value_on(grid, id);
   }
 
   void add_conversion(const char* type, ValueId named_after, ValueId from, ValueId to) {
@@ -124,10 +127,9 @@ class Quantizer {
   ValueId as_quantized(ValueId id) {
     if (forms_[id].quantized == no_value) {
       const Grid grid = forms_[id].lies_on ? *forms_[id].lies_on : choose_grid(id);
-      // The float form stays as it is, and so does not lie on the grid.
-      const std::optional<Grid> before = forms_[id].lies_on;
-      add_conversion("Quantize", id, id, new_quantized(id, grid));
-      forms_[id].lies_on = before;
+      // `lies_on` stays as it is: the float form is not rounded.
+      forms_[id].quantized = add_value_on(grid, id);
+      add_conversion("Quantize", id, id, forms_[id].quantized);
     }
     return forms_[id].quantized;
   }

@@ -5,6 +5,7 @@
 
 #include "graph/constants.h"
 #include "graph/errors.h"
+#include "graph/npu.h"
 #include "graph/numbers.h"
 #include "graph/ops/schema.h"
 
