@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "graph/utf8.h"
 
 namespace npuscope {
@@ -26,9 +27,32 @@ std::ifstream open_for_reading(const fs::path& path) {
   return stream;
 }
 
-bool is_special_file(const fs::path& path) {
+/// Whether it stands for a file that this process has open, as a shell's redirection gives one.
+bool is_descriptor(const fs::path& path) {
+  const std::string name = to_utf8(path.lexically_normal());
+  return name == "/dev/stdout" || name == "/dev/stderr" || name.starts_with("/dev/fd/") ||
+         name.starts_with("/proc/self/fd/");
+}
+
+/// Renaming onto a link would replace the link, not the file that it names, which need not exist.
+fs::path without_links(const fs::path& given) {
+  constexpr int most_links = 40;
+  fs::path path = given;
   std::error_code ignored;
-  return fs::is_other(fs::status(path, ignored));
+  for (int links = 0; !is_descriptor(path) && fs::is_symlink(path, ignored); ++links) {
+    require(links < most_links, "cannot write {}: its links form a loop", to_utf8(given));
+    path = path.parent_path() / fs::read_symlink(path, ignored);
+  }
+  return path;
+}
+
+bool is_written_in_place(const fs::path& path) {
+  std::error_code ignored;
+  return is_descriptor(path) || fs::is_other(fs::status(path, ignored));
+}
+
+fs::path temporary_beside(const fs::path& path) {
+  return path.parent_path() / fmt::format(".npuscope-{:08x}.tmp", std::random_device{}());
 }
 
 }  // namespace
@@ -58,22 +82,34 @@ std::string to_file_name(std::string_view name) {
   return result.empty() ? "%" : result;
 }
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path) { return read_file(path, limits::file_bytes); }
+
+std::string read_file(const fs::path& path, const Limit& limit) {
   std::ifstream stream = open_for_reading(path);
   std::string content;
-  std::error_code unknown_size;
-  const auto size_bytes = fs::file_size(path, unknown_size);
-  if (!unknown_size) content.reserve(size_bytes);
-  std::array<char, 1 << 16> block{};
-  while (stream.read(block.data(), block.size()) || stream.gcount() > 0) {
-    content.append(block.data(), static_cast<std::size_t>(stream.gcount()));
-  }
+  with_context("cannot read " + to_utf8(path), [&] {
+    std::error_code unknown_size;
+    if (const auto size_bytes = fs::file_size(path, unknown_size); !unknown_size) {
+      limit.check(size_bytes);
+      content.reserve(size_bytes);
+    }
+    std::array<char, 1 << 16> block{};
+    while (stream.read(block.data(), block.size()) || stream.gcount() > 0) {
+      const auto count = static_cast<std::size_t>(stream.gcount());
+      limit.check(content.size() + count);
+      content.append(block.data(), count);
+    }
+  });
   require(!stream.bad(), "cannot read {}: {}", to_utf8(path), last_error());
   return content;
 }
 
 std::vector<std::byte> read_file_part(const fs::path& path, std::uint64_t offset,
                                       std::size_t size_bytes) {
+  std::error_code ignored;
+  // Opening a pipe would wait for a writer.
+  require(!fs::is_other(fs::status(path, ignored)), "cannot read {}: it is not a file",
+          to_utf8(path));
   std::ifstream stream = open_for_reading(path);
   const auto file_bytes = static_cast<std::uint64_t>(stream.seekg(0, std::ios::end).tellg());
   require(offset <= file_bytes && size_bytes <= file_bytes - offset,
@@ -87,21 +123,28 @@ std::vector<std::byte> read_file_part(const fs::path& path, std::uint64_t offset
 }
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
-  std::error_code error;
-  require(!fs::is_directory(path_, error), "cannot write {}: it is a folder", to_utf8(path_));
-  if (!is_special_file(path_)) {
-    // Renaming onto a link would replace the link, not the file that it names.
-    if (fs::is_symlink(path_, error) && fs::exists(path_, error)) path_ = fs::canonical(path_);
-    error.clear();
-    if (path_.has_parent_path()) fs::create_directories(path_.parent_path(), error);
-    require(!error, "cannot write {}: {}", to_utf8(path_), error.message());
-    temporary_ = path_.parent_path() / fmt::format(".npuscope-{:08x}.tmp", std::random_device{}());
-  }
-  stream_.open(temporary_.empty() ? path_ : temporary_, std::ios::binary);
-  if (!stream_) {
+  const auto refuse = [&] {
     const std::string cause = last_error();
     fail("cannot write {}: {}", to_utf8(path_), cause);
+  };
+  path_ = without_links(path_);
+  std::error_code error;
+  const fs::file_status earlier = fs::status(path_, error);
+  require(!fs::is_directory(earlier), "cannot write {}: it is a folder", to_utf8(path_));
+  if (is_written_in_place(path_)) {
+    stream_.open(path_, std::ios::binary | std::ios::app);
+    if (!stream_) refuse();
+    return;
   }
+  // A rename would replace a file that is protected against writing.
+  if (fs::exists(earlier) && !std::ofstream(path_, std::ios::app)) refuse();
+  error.clear();
+  if (path_.has_parent_path()) fs::create_directories(path_.parent_path(), error);
+  require(!error, "cannot write {}: {}", to_utf8(path_), error.message());
+  temporary_ = temporary_beside(path_);
+  stream_.open(temporary_, std::ios::binary);
+  if (!stream_) refuse();
+  if (fs::exists(earlier)) fs::permissions(temporary_, earlier.permissions(), error);
 }
 
 OutputFile::~OutputFile() {
@@ -133,6 +176,27 @@ void OutputFile::commit() {
   temporary_.clear();
 }
 
+void OutputFile::commit_with(OutputFile& other) {
+  close();
+  other.close();
+  // No call renames two files at once, so the earlier file is kept until both are in place.
+  const bool is_renamed = !temporary_.empty();
+  const fs::path aside = temporary_beside(path_);
+  std::error_code error;
+  if (is_renamed) fs::rename(path_, aside, error);
+  const bool is_new = error == std::errc::no_such_file_or_directory;
+  require(!error || is_new, "cannot write {}: {}", to_utf8(path_), error.message());
+  try {
+    commit();
+    other.commit();
+  } catch (const InputError&) {
+    if (is_new) fs::remove(path_, error);
+    if (is_renamed && !is_new) fs::rename(aside, path_, error);
+    throw;
+  }
+  if (is_renamed) fs::remove(aside, error);
+}
+
 void write_file(const fs::path& path, std::string_view content) {
   OutputFile file(path);
   file.write(content);
@@ -140,7 +204,7 @@ void write_file(const fs::path& path, std::string_view content) {
 }
 
 void check_writable(const fs::path& path) {
-  if (is_special_file(path)) return;
+  if (is_written_in_place(without_links(path))) return;
   std::error_code ignored;
   std::vector<fs::path> missing;
   for (fs::path folder = path.parent_path();

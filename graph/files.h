@@ -11,6 +11,8 @@
 
 namespace npuscope {
 
+struct Limit;
+
 // Text is UTF-8 everywhere. These two are the only way between text and a path, since the standard
 // conversions use the ANSI code page on Windows.
 std::filesystem::path to_path(std::string_view utf8);
@@ -26,13 +28,15 @@ std::string to_file_name(std::string_view name);
 
 // Everything below throws an InputError that names the file and the cause.
 
+/// The limit is `limits::file_bytes` unless one is given. It also ends a pipe that never does.
 std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path, const Limit& limit);
 std::vector<std::byte> read_file_part(const std::filesystem::path& path, std::uint64_t offset,
                                       std::size_t size_bytes);
 
 /// Writes beside the target and renames on `commit`, so the target is never half-written. Missing
-/// folders are made. Without a commit, the target stays as it was. A target that is a pipe or a
-/// terminal is written in place.
+/// folders are made. Without a commit, the target stays as it was. A link is followed, and the
+/// target keeps its permissions. A pipe, a terminal or /dev/stdout is written in place.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
@@ -45,6 +49,8 @@ class OutputFile {
   /// Finishes writing, so that a full disk shows before any of several files is committed.
   void close();
   void commit();
+  /// For two files that belong together: if either cannot be written, both stay as they were.
+  void commit_with(OutputFile& other);
 
  private:
   std::filesystem::path path_;

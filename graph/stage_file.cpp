@@ -37,9 +37,7 @@ void save_network(const Network& network, const fs::path& json_path) {
   for (const Value& value : network.values) {
     if (value.constant) raw.write(value.constant->bytes());
   }
-  json.close();
-  raw.commit();
-  json.commit();
+  raw.commit_with(json);
 }
 
 std::string stage_file_name(const Network& network) {
