@@ -14,6 +14,17 @@ endif()
 # Only the kernels gain from -O3, and ask for it. Everything else builds faster without.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+if(NPUSCOPE_STATIC)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+  add_link_options(-static)
+endif()
+
+if(MINGW)
+  # Windows aligns the stack to 16 bytes, and GCC spills wider vectors as if to more (GCC bug 54412).
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wa,-mbig-obj,-muse-unaligned-vector-move>)
+  add_compile_definitions(_WIN32_WINNT=0x0A00)
+endif()
+
 function(npuscope_configure target)
   # Private headers are included by their path from the project's root.
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
@@ -47,6 +58,8 @@ function(npuscope_library name)
   target_include_directories(${target}
                              PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
   target_compile_features(${target} PUBLIC cxx_std_20)
+  # Users of the installed library need none of those that are only headers.
+  list(TRANSFORM ARG_PRIVATE REPLACE "^(Boost::boost|nlohmann_json::nlohmann_json)$" "$<BUILD_INTERFACE:\\1>")
   target_link_libraries(${target} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 

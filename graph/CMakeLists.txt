@@ -5,4 +5,6 @@ npuscope_library(graph
   SOURCES ${sources}
   PRIVATE nlohmann_json::nlohmann_json Sodium::sodium)
 
-add_subdirectory(onnx)
+if(NOT NPUSCOPE_AGENT_ONLY)
+  add_subdirectory(onnx)
+endif()

@@ -14,7 +14,7 @@ add_custom_command(
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/npuscope_onnx.proto)
 
 add_library(npuscope_onnx_messages STATIC npuscope_onnx.pb.cc)
-target_include_directories(npuscope_onnx_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(npuscope_onnx_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(npuscope_onnx_messages PUBLIC protobuf::libprotobuf-lite)
 
 npuscope_library(onnx

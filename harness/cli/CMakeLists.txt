@@ -6,6 +6,9 @@ set(shared console.cpp flags.cpp)
 npuscope_library(command_line SOURCES ${shared} PRIVATE npuscope::runtime CLI11::CLI11 spdlog::spdlog)
 # CLI11 takes long to optimize, and runs once.
 set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(NPUSCOPE_AGENT_ONLY)
+  return()
+endif()
 
 npuscope_sources(sources *.cpp)
 list(REMOVE_ITEM sources ${shared})

@@ -1,0 +1,54 @@
+# What `cmake --install` and CPack deliver: the component "programs", and "library" with its config package.
+
+include(CMakePackageConfigHelpers)
+
+install(TARGETS npuscope-agent COMPONENT programs)
+install(FILES LICENSE README.md TYPE DOC COMPONENT programs)
+install(DIRECTORY docs TYPE DOC COMPONENT programs)
+if(NPUSCOPE_AGENT_ONLY)
+  return()
+endif()
+install(TARGETS npuscope COMPONENT programs)
+install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/npuscope COMPONENT programs)
+
+# Adds the target, and those of the project that it links, to the list `exported`.
+function(npuscope_export target)
+  if(NOT TARGET "${target}")
+    return()
+  endif()
+  get_target_property(is_imported ${target} IMPORTED)
+  get_target_property(name ${target} NAME)
+  if(is_imported OR name IN_LIST exported)
+    return()
+  endif()
+  list(APPEND exported ${name})
+  string(REGEX REPLACE "^npuscope_" "" short_name ${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${short_name})
+  get_target_property(links ${name} INTERFACE_LINK_LIBRARIES)
+  foreach(link IN LISTS links)
+    string(REGEX REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1" link "${link}")
+    npuscope_export("${link}")
+  endforeach()
+  set(exported ${exported} PARENT_SCOPE)
+endfunction()
+
+# All that a plugin needs: its C header.
+add_library(npuscope_plugin INTERFACE)
+add_library(npuscope::plugin ALIAS npuscope_plugin)
+target_include_directories(npuscope_plugin INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/devices/include>)
+
+set(exported "")
+foreach(name IN ITEMS graph onnx passes runtime devices plugin board report vision)
+  npuscope_export(npuscope::${name})
+endforeach()
+install(TARGETS ${exported} EXPORT npuscope COMPONENT library INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY graph/include/ passes/include/ runtime/include/ devices/include/ harness/include/
+        TYPE INCLUDE COMPONENT library)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/npuscope)
+install(EXPORT npuscope NAMESPACE npuscope:: FILE npuscope-targets.cmake DESTINATION ${package_folder}
+        COMPONENT library)
+write_basic_package_version_file(npuscope-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/npuscope-config-version.cmake cmake/npuscope-config.cmake
+              cmake/FindOneDnn.cmake cmake/FindOpenCVModules.cmake cmake/FindSodium.cmake
+        DESTINATION ${package_folder} COMPONENT library)
