@@ -80,6 +80,8 @@ class ByteReader {
     return numbers;
   }
 
+  bool is_at_end() const { return rest_.empty(); }
+
  private:
   std::span<const std::byte> rest_;
 };

@@ -9,6 +9,7 @@
 #include "runtime/cpu/kernels.h"
 #include "runtime/environment.h"
 #include "runtime/recorder.h"
+#include "runtime/session_runner.h"
 
 namespace npuscope {
 namespace {
@@ -23,7 +24,12 @@ Network validated(Network network) {
 
 Devices ending_in_cpu(Devices devices) {
   require(std::ranges::count(devices, nullptr) == 0, "a session's device cannot be null");
-  devices.push_back(cpu::make_device());
+  std::shared_ptr<Device> last = cpu::make_device();
+  for (const std::shared_ptr<Device>& device : devices) {
+    if (const auto* partial = dynamic_cast<const PartialDevice*>(device.get()))
+      last = partial->make_cpu();
+  }
+  devices.push_back(std::move(last));
   return devices;
 }
 
@@ -39,11 +45,9 @@ int thread_count(int asked) {
   return asked == 0 ? default_thread_count() : asked;
 }
 
-}  // namespace
-
-class Session::Runner {
+class NetworkRunner final : public SessionRunner {
  public:
-  Runner(Network network, Devices devices, SessionOptions options)
+  NetworkRunner(Network network, Devices devices, SessionOptions options)
       : network_(validated(std::move(network))),
         devices_(ending_in_cpu(std::move(devices))),
         options_(std::move(options)),
@@ -66,18 +70,18 @@ class Session::Runner {
     frame_.round_trips.reserve(schedule_.steps.size());
   }
 
-  const Network& network() const { return network_; }
-  const FrameTimes& last_frame() const { return frame_; }
-  void set_profiling(bool enabled) { recorder_.set_profiling(enabled); }
-  void reset_profile() { recorder_.reset(); }
+  const Network& network() const override { return network_; }
+  const FrameTimes& last_frame() const override { return frame_; }
+  void set_profiling(bool enabled) override { recorder_.set_profiling(enabled); }
+  void reset_profile() override { recorder_.reset(); }
 
-  const std::vector<Tensor>& forward(std::span<const Tensor> inputs) {
+  const std::vector<Tensor>& forward(std::span<const Tensor> inputs) override {
     std::vector<Tensor>& outputs = bindings_.own_outputs(inputs);
     forward(inputs, outputs);
     return outputs;
   }
 
-  void forward(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  void forward(std::span<const Tensor> inputs, std::span<Tensor> outputs) override {
     throw_if_interrupted();
     profiling_ = recorder_.is_profiling();
     frame_.ops.resize(profiling_ ? network_.ops.size() : 0);
@@ -91,7 +95,7 @@ class Session::Runner {
     recorder_.add_frame(frame_);
   }
 
-  Profile profile() const {
+  Profile profile() override {
     Profile profile = recorder_.profile();
     const DeviceInfo info = devices_.front()->info();
     profile.device = info.url;
@@ -106,10 +110,27 @@ class Session::Runner {
       profile.notes.push_back(fmt::format("{} ops ran on this machine ({}), not on the board",
                                           is_used ? "the CPU" : "all", here.cpu));
     }
+    if (const std::size_t count = count_simulated(); count > 0) {
+      profile.notes.push_back(fmt::format(
+          "the device declined {} of the accelerator's ops; those were simulated, as CPU time",
+          count));
+    }
     return profile;
   }
 
  private:
+  /// Of a remote device's ops, only a profiled frame tells.
+  std::size_t count_simulated() const {
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < network_.ops.size(); ++i) {
+      const OpKind kind = network_.ops[i].kind;
+      const bool on_cpu =
+          schedule_.device_of_op[i] == schedule_.host() || (profiling_ && frame_.ops[i].on_cpu);
+      count += on_cpu && (kind == OpKind::hard || kind == OpKind::fpga) ? 1 : 0;
+    }
+    return count;
+  }
+
   std::vector<Arena> make_arenas() {
     const ArenaOptions options{options_.reuse_memory, options_.observer != nullptr};
     std::vector<Arena> arenas(devices_.size());
@@ -264,9 +285,14 @@ class Session::Runner {
   FrameTimes frame_;
 };
 
+}  // namespace
+
 Session::Session(Network network, Devices devices, SessionOptions options)
-    : runner_(
-          std::make_unique<Runner>(std::move(network), std::move(devices), std::move(options))) {}
+    : runner_(std::make_unique<NetworkRunner>(std::move(network), std::move(devices),
+                                              std::move(options))) {}
+
+Session::Session(const WholeModel& model, SessionOptions options)
+    : runner_(make_model_runner(model, std::move(options))) {}
 
 Session::~Session() = default;
 Session::Session(Session&&) noexcept = default;

@@ -18,6 +18,7 @@ struct OpTime {
   std::chrono::nanoseconds start{0};
   bool on_cpu = false;        ///< It ran on a CPU, this machine's or a board's.
   bool hides_copies = false;  ///< `total` holds transfers that cannot be told from its work.
+  int fused_back = 0;         ///< If not 0, the op this many places earlier did its work too.
 };
 
 /// One value's way between host and device memory.

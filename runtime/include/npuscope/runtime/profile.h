@@ -58,6 +58,8 @@ struct OpProfile {
   OpPlace place = OpPlace::unknown;
   std::string cpu_reason;             ///< Why the NPU does not run it, if it fell back.
   std::optional<bool> is_io_process;  ///< A mark that newer classic logs carry.
+  /// The id of the op that did this one's work along with its own, and has the time of both.
+  std::optional<int> fused_into;
 };
 
 /// A step of some work, and the steps inside it.
@@ -107,6 +109,15 @@ struct Timeline {
   std::int64_t epoch_ns = 0;  ///< When the first event started, in Unix time. 0 if unknown.
 };
 
+/// The frames that timed the ops, on a device whose profiler costs too much to be on while wall
+/// time is measured.
+struct ProfiledFrames {
+  std::int64_t frames = 0;
+  Statistics wall_ms;
+  /// The phases are the ops' sums times this: below 1 if those sums exceed an unprofiled frame.
+  double phase_scale = 1;
+};
+
 struct Profile {
   std::string network;
   Stage stage = Stage::parsed;
@@ -144,6 +155,9 @@ struct Profile {
   /// The kind of file that it was imported from, if any. Then `stage`, `simulated` and `warmup`
   /// are unknown, and so are `frames` and `wall_ms` where they are zero.
   std::string source;
+  /// The device took the model's file and reported its own ops, so `stage` does not apply.
+  bool is_whole_model = false;
+  std::optional<ProfiledFrames> profiled_frames;
 };
 
 }  // namespace npuscope

@@ -14,6 +14,9 @@
 
 namespace npuscope {
 
+class SessionRunner;
+struct WholeModel;
+
 struct SessionOptions {
   /// Threads for the CPU and the host simulator. 0 takes the cores that the process may use, up
   /// to 16.
@@ -37,6 +40,9 @@ class Session {
   /// weights and sets aside all memory. Throws InputError or DeviceError.
   explicit Session(Network network, std::vector<std::shared_ptr<Device>> devices = {},
                    SessionOptions options = {});
+  /// Runs a model that a device has taken whole; see whole_model.h. Of the options, only `profiler`
+  /// and `scope` count.
+  explicit Session(const WholeModel& model, SessionOptions options = {});
   ~Session();
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
@@ -61,14 +67,14 @@ class Session {
   void disable_profiling() { enable_profiling(false); }
   /// Counts all frames so far as warm-up, and starts the statistics again.
   void reset_profile();
-  /// Of the profiled frames since the last reset or, if there are none, of the others.
+  /// Of the profiled frames since the last reset or, if there are none, of the others. A device
+  /// whose profiler is costly times its ops only now, in further frames on the last input.
   Profile profile() const;
   /// Lasts until the next frame.
   const FrameTimes& last_frame() const;
 
  private:
-  class Runner;
-  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<SessionRunner> runner_;
 };
 
 /// The Evaluator that runs a network on the CPU.
