@@ -159,9 +159,26 @@ class NetworkRunner final : public SessionRunner {
   template <typename Body>
   void run_copy(std::size_t op, ValueId value, bool to_device, const Body& copy) {
     const nanoseconds start = stamp();
+    copy_time_.reset();
     const std::size_t size_bytes = copy();
-    if (profiling_)
-      frame_.copies.push_back({op, value, to_device, size_bytes, start, stamp() - start});
+    if (!profiling_) return;
+    frame_.copies.push_back(
+        {op, value, to_device, size_bytes, start, copy_time_.value_or(stamp() - start)});
+  }
+
+  void copy_in(Device& device, std::span<const std::byte> from, Placement to) {
+    device.copy_in(from, to);
+    add_copy_time(device);
+  }
+
+  void copy_out(Device& device, Placement from, std::span<std::byte> to) {
+    device.copy_out(from, to);
+    add_copy_time(device);
+  }
+
+  void add_copy_time(Device& device) {
+    if (const auto time = profiling_ ? device.last_copy_time() : std::nullopt)
+      copy_time_ = copy_time_.value_or(nanoseconds{0}) + *time;
   }
 
   void run_input(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
@@ -169,7 +186,7 @@ class NetworkRunner final : public SessionRunner {
     for (const Bindings::Detour& detour : bindings_.input_detours()) {
       run_copy(0, detour.value, false, [&] {
         const std::span<std::byte> bytes = detour.stand_in->bytes();
-        detour.tensor->device()->copy_out({detour.tensor->buffer().get()}, bytes);
+        copy_out(*detour.tensor->device(), {detour.tensor->buffer().get()}, bytes);
         return bytes.size();
       });
     }
@@ -183,7 +200,7 @@ class NetworkRunner final : public SessionRunner {
     for (const Bindings::Detour& detour : bindings_.output_detours()) {
       run_copy(step.first_op, detour.value, true, [&] {
         const std::span<std::byte> bytes = detour.stand_in->bytes();
-        detour.tensor->device()->copy_in(bytes, {detour.tensor->buffer().get()});
+        copy_in(*detour.tensor->device(), bytes, {detour.tensor->buffer().get()});
         return bytes.size();
       });
     }
@@ -239,19 +256,19 @@ class NetworkRunner final : public SessionRunner {
     const std::vector<Placement>& there = placements_of(copy.device);
     const std::span here(address_of(arenas_.back().placements[copy.value]), copy.size_bytes);
     if (copy.to_device) {
-      device.copy_in(here, there[copy.value]);
+      copy_in(device, here, there[copy.value]);
       return here.size();
     }
     std::size_t size_bytes = here.size();
     if (copy.count != no_value) {
       std::int32_t count = 0;
-      device.copy_out(there[copy.count], std::as_writable_bytes(std::span(&count, 1)));
+      copy_out(device, there[copy.count], std::as_writable_bytes(std::span(&count, 1)));
       const TensorType& rows = network_.type(copy.value);
       const std::size_t row_bytes = rows.shape.back() * element_bytes(rows.dtype);
       size_bytes = std::min(size_bytes, static_cast<std::size_t>(std::max(count, 0)) * row_bytes);
       std::ranges::fill(here.subspan(size_bytes), std::byte{0});
     }
-    device.copy_out(there[copy.value], here.first(size_bytes));
+    copy_out(device, there[copy.value], here.first(size_bytes));
     return size_bytes + (copy.count == no_value ? 0 : sizeof(std::int32_t));
   }
 
@@ -283,6 +300,7 @@ class NetworkRunner final : public SessionRunner {
   std::vector<std::unique_ptr<Program>> programs_;  ///< One a step; null for Input and Output.
   bool profiling_ = false;                          ///< For this frame.
   FrameTimes frame_;
+  std::optional<nanoseconds> copy_time_;  ///< Of the current copy, by its device's clock.
 };
 
 }  // namespace

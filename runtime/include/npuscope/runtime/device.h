@@ -83,6 +83,9 @@ class Device {
   /// Both copies block until they are done.
   virtual void copy_in(std::span<const std::byte> from, Placement to) = 0;
   virtual void copy_out(Placement from, std::span<std::byte> to) = 0;
+  /// How long the latest copy took by the device's own clock, if it has one. Asked only in
+  /// profiled frames, right after the copy.
+  virtual std::optional<std::chrono::nanoseconds> last_copy_time() { return {}; }
 
   virtual std::unique_ptr<Program> prepare(const Segment& segment) = 0;
   /// After a failure or a timeout, a device refuses all work until it is reset. Buffers and
