@@ -1,7 +1,12 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(Sodium REQUIRED)
 
-npuscope_kernels(host/fpga.cpp host/pointwise.cpp host/resampling.cpp host/simd.cpp)
+npuscope_sources(loops host/*_loops.cpp)
+npuscope_kernels(${loops} host/filters.cpp host/fpga.cpp host/pointwise.cpp host/resampling.cpp
+                 host/table.cpp host/winograd.cpp)
+# The same products with VNNI, which older versions of Highway leave out unless they are asked.
+set_source_files_properties(host/product_loops.cpp host/winograd_loops.cpp PROPERTIES
+                            COMPILE_DEFINITIONS HWY_WANT_AVX3_DL)
 
 npuscope_sources(sources *.cpp axi/*.cpp axi/emulator/*.cpp host/*.cpp socket/*.cpp)
 npuscope_library(devices

@@ -21,17 +21,21 @@ HWY_INLINE auto load_widened(D, const T* from) {
   return hn::PromoteTo(hn::Rebind<std::int32_t, D>(), hn::LoadU(hn::Rebind<T, D>(), from));
 }
 
-/// `round_to_stored` for a vector without NaNs.
+/// `round_to_stored` for a vector without NaNs, but for the saturation.
+template <typename D>
+HWY_INLINE auto rounded(D floats, hn::Vec<D> scaled, std::int32_t zero_point) {
+  const hn::Rebind<std::int32_t, D> ints;
+  // Adding 1.5 x 2^23, whose bits are 0x4B400000, rounds and leaves the integer in the low bits.
+  // What is too large for that gives an integer that saturates, as long as the sum is positive.
+  const auto bounded = hn::Max(scaled, hn::Set(floats, -131072.0F));
+  const auto shifted = hn::BitCast(ints, hn::Add(bounded, hn::Set(floats, 12582912.0F)));
+  return hn::Add(shifted, hn::Set(ints, zero_point - 0x4B400000));
+}
+
 template <typename D, typename T>
 HWY_INLINE void store_rounded(D floats, hn::Vec<D> scaled, std::int32_t zero_point, T* to) {
-  const hn::Rebind<std::int32_t, D> ints;
   const hn::Rebind<T, D> stored;
-  const auto bounded =
-      hn::Min(hn::Max(scaled, hn::Set(floats, -131072.0F)), hn::Set(floats, 131072.0F));
-  // Adding 1.5 x 2^23, whose bits are 0x4B400000, rounds and leaves the integer in the low bits.
-  const auto shifted = hn::BitCast(ints, hn::Add(bounded, hn::Set(floats, 12582912.0F)));
-  hn::StoreU(hn::DemoteTo(stored, hn::Add(shifted, hn::Set(ints, zero_point - 0x4B400000))), stored,
-             to);
+  hn::StoreU(hn::DemoteTo(stored, rounded(floats, scaled, zero_point)), stored, to);
 }
 
 }  // namespace npuscope::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 #include "devices/host/filters.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "graph/constants.h"
@@ -8,25 +9,12 @@
 namespace npuscope::host {
 namespace {
 
-std::int64_t count_pairs(std::span<const Run> runs) {
-  std::int64_t pairs = 0;
-  for (const Run run : runs) pairs += run.pairs;
-  return pairs;
-}
-
-/// Joins runs that touch, and then cuts any that are longer than `longest`.
-std::vector<Run> tidied(const std::vector<Run>& runs, std::int32_t longest) {
-  std::vector<Run> result;
-  for (Run run : runs) {
-    if (!result.empty() && result.back().offset + 2 * result.back().pairs == run.offset) {
-      run = {result.back().offset, result.back().pairs + run.pairs};
-      result.pop_back();
-    }
-    for (; run.pairs > longest; run = {run.offset + 2 * longest, run.pairs - longest})
-      result.push_back({run.offset, longest});
-    result.push_back(run);
+template <typename Weight>
+void write_pairs(std::span<const std::int16_t> weights, Weight* to, std::int64_t pair_stride) {
+  for (std::size_t i = 0; i < weights.size(); i += 2) {
+    to[i / 2 * pair_stride] = static_cast<Weight>(weights[i]);
+    to[i / 2 * pair_stride + 1] = static_cast<Weight>(weights[i + 1]);
   }
-  return result;
 }
 
 }  // namespace
@@ -35,8 +23,10 @@ Floats multipliers_of(const OpView& view, std::int64_t filters) {
   const Floats& scales = view.input(1).quantization->scales;
   Floats multipliers(filters);
   for (std::size_t f = 0; f < multipliers.size(); ++f) {
-    multipliers[f] = view.input(0).quantization->scale() * scales[f % scales.size()] /
-                     view.output().quantization->scale();
+    // The largest float gives what infinity would, and no NaN for a sum of 0.
+    multipliers[f] = std::min(view.input(0).quantization->scale() * scales[f % scales.size()] /
+                                  view.output().quantization->scale(),
+                              std::numeric_limits<float>::max());
   }
   return multipliers;
 }
@@ -47,59 +37,77 @@ ProductConstants::ProductConstants(const OpView& view, std::int64_t filters)
       bias(view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2])) : Ints(filters)),
       multipliers(multipliers_of(view, filters)) {}
 
-PackedFilters::PackedFilters(std::vector<std::vector<Run>> runs, Floats multipliers,
-                             std::int32_t input_zero_point, bool wide)
-    : width_(simd().block_filters),
-      input_zero_point_(input_zero_point),
-      wide_(wide),
-      runs_(std::move(runs)),
-      bias_(wide ? 0 : blocks() * width_),
-      wide_bias_(wide ? blocks() * width_ : 0),
-      multipliers_(std::move(multipliers)) {
-  multipliers_.resize(blocks() * width_);
-  std::int64_t count = 0;
-  for (std::vector<Run>& block_runs : runs_) {
-    block_runs = tidied(block_runs, wide ? wide_batch_pairs : 1 << 29);
-    starts_.push_back(count);
-    count += count_pairs(block_runs) * 2 * width_ * (wide ? 2 : 1);
+Rescales::Rescales(const Floats& multipliers, bool wide)
+    : loops_(product_loops()),
+      multipliers_(round_up(std::ssize(multipliers), loops_.block_filters)) {
+  bias_.resize(wide ? 0 : multipliers_.size());
+  wide_bias_.resize(wide ? multipliers_.size() : 0);
+  for (std::int64_t f = 0; f < std::ssize(multipliers); ++f)
+    multipliers_[slot_of(f)] = multipliers[f];
+}
+
+Rescale Rescales::block(std::int64_t index) const {
+  const std::int64_t first = index * loops_.block_filters;
+  if (bias_.empty()) return {nullptr, &wide_bias_[first], &multipliers_[first]};
+  return {&bias_[first], nullptr, &multipliers_[first]};
+}
+
+void Rescales::set_bias(std::int64_t filter, std::int64_t bias, std::int64_t offset) {
+  if (bias_.empty()) {
+    wide_bias_[slot_of(filter)] = static_cast<double>(bias) - static_cast<double>(offset);
+  } else {
+    bias_[slot_of(filter)] = static_cast<std::int32_t>(bias - offset);
   }
-  weights_.resize(count);
+}
+
+std::int64_t Rescales::slot_of(std::int64_t filter) const {
+  const std::int64_t within = filter % loops_.block_filters;
+  return filter - within + loops_.lane_of(within);
+}
+
+PackedFilters::PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
+                             std::int32_t input_zero_point, Packing packing)
+    : loops_(product_loops()),
+      input_zero_point_(input_zero_point),
+      is_narrow_(packing == Packing::narrow),
+      rescales_(multipliers, packing == Packing::wide) {
+  for (const std::vector<Run>& block_runs : runs) {
+    std::int64_t pairs = 0;
+    for (Run run : block_runs) {
+      pairs += run.pairs;
+      for (; packing == Packing::wide && run.pairs > wide_batch_pairs;
+           run = {run.offset + 2 * wide_batch_pairs, run.pairs - wide_batch_pairs})
+        runs_.push_back({run.offset, wide_batch_pairs});
+      runs_.push_back(run);
+    }
+    run_starts_.push_back(std::ssize(runs_));
+    byte_starts_.push_back(byte_starts_.back() +
+                           2 * pairs * loops_.block_filters * (is_narrow_ ? 1 : 2));
+  }
+  weights_ = std::make_shared<HostBuffer>(byte_starts_.back());
 }
 
 FilterBlock PackedFilters::block(std::int64_t index) const {
-  const std::int64_t first = index * width_;
-  return {weights_.data() + starts_[index],
-          runs_[index],
-          {wide_ ? nullptr : &bias_[first], wide_ ? &wide_bias_[first] : nullptr,
-           &multipliers_[first]}};
+  std::byte* const all = weights_->data();
+  return {all + byte_starts_[index],
+          is_narrow_,
+          {runs_.data() + run_starts_[index], runs_.data() + run_starts_[index + 1]},
+          rescales_.block(index),
+          {all + byte_starts_[index + 1], all + byte_starts_[std::min(index + 2, blocks())]}};
 }
 
-void PackedFilters::set(std::int64_t filter, std::span<const std::int32_t> weights,
+void PackedFilters::set(std::int64_t filter, std::span<const std::int16_t> weights,
                         std::int64_t bias) {
-  // Inputs are multiplied as they are stored, and their zero point is taken off here.
-  const std::int64_t offset =
-      input_zero_point_ * std::accumulate(weights.begin(), weights.end(), std::int64_t{0});
-  std::int16_t* to = weights_.data() + starts_[filter / width_] + 2 * (filter % width_);
-  const auto write = [&](std::span<const std::int32_t> part, auto convert) {
-    for (std::size_t i = 0; i < part.size(); i += 2, to += 2 * width_) {
-      to[0] = static_cast<std::int16_t>(convert(part[i]));
-      to[1] = static_cast<std::int16_t>(convert(part[i + 1]));
-    }
-  };
-  if (!wide_) {
-    bias_[filter] = static_cast<std::int32_t>(bias - offset);
-    return write(weights, std::identity());
+  const std::int64_t width = loops_.block_filters;
+  std::byte* const block = weights_->data() + byte_starts_[filter / width];
+  const std::int64_t first = 2 * loops_.lane_of(filter % width);
+  if (is_narrow_) {
+    write_pairs(weights, reinterpret_cast<std::int8_t*>(block) + first, 2 * width);
+  } else {
+    write_pairs(weights, reinterpret_cast<std::int16_t*>(block) + first, 2 * width);
   }
-  wide_bias_[filter] = static_cast<double>(bias) - static_cast<double>(offset);
-  const std::vector<Run>& runs = runs_[filter / width_];
-  for (std::size_t first = 0; first < runs.size();) {
-    const std::span<const Run> batch = wide_batch(runs, first);
-    first += batch.size();
-    const std::span<const std::int32_t> part = weights.first(2 * count_pairs(batch));
-    write(part, [](std::int32_t weight) { return weight >> 8; });
-    write(part, [](std::int32_t weight) { return weight & 255; });
-    weights = weights.subspan(part.size());
-  }
+  const std::int64_t sum = std::accumulate(weights.begin(), weights.end(), std::int64_t{0});
+  rescales_.set_bias(filter, bias, input_zero_point_ * sum);
 }
 
 }  // namespace npuscope::host

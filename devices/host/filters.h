@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "devices/host/kernels.h"
-#include "devices/host/simd.h"
+#include "devices/host/product_loops.h"
+#include "runtime/host_buffer.h"
 
 namespace npuscope::host {
 
@@ -27,33 +29,6 @@ struct ProductConstants {
 /// input scale x weight scale / output scale, for each of `filters`.
 Floats multipliers_of(const OpView& view, std::int64_t filters);
 
-/// Filters laid out for `Simd::multiply`.
-class PackedFilters {
- public:
-  /// `runs` has, for each block of filters, the inputs that any of them reads. With `wide`, the
-  /// sums may need more than 32 bits.
-  PackedFilters(std::vector<std::vector<Run>> runs, Floats multipliers,
-                std::int32_t input_zero_point, bool wide);
-
-  std::int64_t blocks() const { return std::ssize(runs_); }
-  FilterBlock block(std::int64_t index) const;
-
-  /// Sets one filter. `weights` has an entry for each input of its block's runs, in their order.
-  /// Does not allocate.
-  void set(std::int64_t filter, std::span<const std::int32_t> weights, std::int64_t bias);
-
- private:
-  std::int64_t width_;
-  std::int32_t input_zero_point_;
-  bool wide_;
-  std::vector<std::vector<Run>> runs_;
-  Ints starts_;
-  std::vector<std::int16_t> weights_;
-  std::vector<std::int32_t> bias_;
-  std::vector<double> wide_bias_;
-  Floats multipliers_;
-};
-
 /// Whether a sum of products with weights of that total size, and the bias, can leave int32. Sums
 /// on the way may wrap around: the result is still right modulo 2^32.
 inline bool needs_wide_sums(std::int64_t weight_total, Encoding input, std::int64_t bias) {
@@ -61,5 +36,54 @@ inline bool needs_wide_sums(std::int64_t weight_total, Encoding input, std::int6
              std::abs(static_cast<double>(bias)) >=
          0x1p31;
 }
+
+/// The `Rescale` of each block of filters.
+class Rescales {
+ public:
+  Rescales(const Floats& multipliers, bool wide);
+
+  Rescale block(std::int64_t index) const;
+  /// Inputs are multiplied as they are stored, and `offset` is what that adds to the filter's sums.
+  void set_bias(std::int64_t filter, std::int64_t bias, std::int64_t offset);
+
+ private:
+  std::int64_t slot_of(std::int64_t filter) const;
+
+  const ProductLoops& loops_;
+  std::vector<std::int32_t> bias_;
+  std::vector<double> wide_bias_;
+  Floats multipliers_;
+};
+
+enum class Packing : std::uint8_t {
+  usual,
+  narrow,  ///< As int8, for layers whose time goes in fetching weights.
+  wide,    ///< For sums that may need more than 32 bits.
+};
+
+/// Filters laid out for `ProductLoops`. Copies share their weights.
+class PackedFilters {
+ public:
+  /// `runs` has, for each block of filters, the inputs that any of them reads.
+  PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
+                std::int32_t input_zero_point, Packing packing);
+
+  std::int64_t blocks() const { return std::ssize(run_starts_) - 1; }
+  FilterBlock block(std::int64_t index) const;
+
+  /// Sets one filter. `weights` has an entry for each input of its block's runs, in their order.
+  /// Does not allocate.
+  void set(std::int64_t filter, std::span<const std::int16_t> weights, std::int64_t bias);
+
+ private:
+  const ProductLoops& loops_;
+  std::int32_t input_zero_point_;
+  bool is_narrow_;
+  std::vector<Run> runs_;
+  Ints run_starts_ = {0};  ///< An entry a block and one for the end, as has the next.
+  Ints byte_starts_ = {0};
+  std::shared_ptr<HostBuffer> weights_;
+  Rescales rescales_;
+};
 
 }  // namespace npuscope::host

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "graph/numbers.h"
 #include "runtime/kernel.h"
@@ -12,6 +14,8 @@ namespace npuscope::host {
 
 Kernel make_convolution(const OpView& view, Workers& workers);
 Kernel make_depthwise(const OpView& view, Workers& workers);
+/// Empty where the method does not apply, or would be slower.
+Kernel make_winograd(const OpView& view, Workers& workers);
 Kernel make_matmul(const OpView& view, Workers& workers);
 Kernel make_weighted_matmul(const OpView& view, Workers& workers);
 Kernel make_pool(const OpView& view, Workers& workers);
@@ -26,6 +30,13 @@ Kernel make_det_post(const OpView& view, Workers& workers);
 Kernel make_seg_post(const OpView& view, Workers& workers);
 Kernel make_grid_sample(const OpView& view, Workers& workers);
 Kernel make_warp_affine(const OpView& view, Workers& workers);
+
+inline Kernel in_sequence(std::vector<Kernel> steps) {
+  if (steps.size() == 1) return std::move(steps[0]);
+  return [steps = std::move(steps)](const Operands& operands) {
+    for (const Kernel& step : steps) step(operands);
+  };
+}
 
 /// A tensor in the NPU's layout: [outer][blocks][pixels][tile].
 struct Tiled {

@@ -2,6 +2,7 @@
 // frame.
 
 #include <algorithm>
+#include <numeric>
 
 #include "devices/host/filters.h"
 #include "graph/ops/product.h"
@@ -12,45 +13,61 @@ namespace {
 class FeatureProduct {
  public:
   FeatureProduct(const OpView& view, Workers& workers)
-      : simd_(simd()),
+      : loops_(product_loops()),
         workers_(workers),
         shape_(matmul_shape(view)),
         left_(Encoding::of(view.input(0))),
         right_(Encoding::of(view.input(1))),
         output_(Encoding::of(view.output())),
-        left_row_(view.input(0).storage_shape().end()[-2] * view.input(0).layout.tile),
-        right_row_(view.input(1).storage_shape().end()[-2] * view.input(1).layout.tile),
+        left_tile_(view.input(0).layout.tile),
         output_tile_(view.output().layout.tile),
-        depth_(round_up(shape_.depth, 4)) {
-    const std::vector<Run> runs = {{0, static_cast<std::int32_t>(depth_ / 2)}};
-    // Less its zero point, an int16 has 17 bits, which only split weights hold.
+        left_row_(round_up(shape_.depth, left_tile_)),
+        right_row_(view.input(1).storage_shape().end()[-2] * view.input(1).layout.tile),
+        output_row_(round_up(shape_.columns, output_tile_)) {
+    const std::int64_t pairs = ceil_div(shape_.depth, 2);
+    const std::vector<std::vector<Run>> runs(ceil_div(shape_.columns, loops_.block_filters),
+                                             {{0, static_cast<std::int32_t>(pairs)}});
     const bool wide =
         right_.is_int16 || needs_wide_sums(shape_.depth * largest_step(right_), left_, 0);
-    const PackedFilters filters(
-        {static_cast<std::size_t>(ceil_div(shape_.columns, simd_.block_filters)), runs},
-        multipliers_of(view, shape_.columns), left_.zero_point, wide);
-    packers_.assign(workers.threads(), {filters, std::vector<std::int32_t>(depth_)});
-    for (std::int64_t row = 0; row < shape_.rows; ++row) windows_.push_back(row * depth_);
-    workers.reserve_scratch(shape_.rows * depth_ * sizeof(std::int16_t));
+    for (int worker = 0; worker < workers.threads(); ++worker) {
+      packers_.push_back({{runs, multipliers_of(view, shape_.columns), left_.zero_point,
+                           wide ? Packing::wide : Packing::usual},
+                          std::vector<std::int16_t>(2 * pairs),
+                          std::vector<double>(right_.is_int16 ? shape_.rows : 0)});
+    }
+    for (std::int64_t row = 0; row < shape_.rows; ++row)
+      rows_.push_back({row * left_row_, row * output_row_});
+    workers.reserve_scratch((shape_.rows * left_row_ + band_slack) * sizeof(std::int16_t));
   }
 
   void operator()(const Operands& operands) {
-    const std::int64_t output_row = round_up(shape_.columns, output_tile_);
     workers_.run(element_count(shape_.batch), [&](std::int64_t matrix, int worker) {
       Packer& packer = packers_[worker];
       const std::int64_t right_rows = shape_.transposed ? shape_.columns : shape_.depth;
       visit_stored(right_, [&]<typename T>(T) {
         pack(operands.in<T>(1) + shape_.right_matrix(matrix) * right_rows * right_row_, packer);
       });
-      auto* rows = workers_.scratch<std::int16_t>(worker);
-      simd_.widen(
-          operands.inputs[0] + shape_.left_matrix(matrix) * shape_.rows * left_row_ * left_.bytes(),
-          left_.is_int16, left_row_, rows, depth_, shape_.rows, depth_);
+      auto* band = workers_.scratch<std::int16_t>(worker);
+      const std::int64_t size = shape_.rows * left_row_;
+      const std::int64_t tiles = size / left_tile_;
+      loops_.widen({operands.inputs[0] + shape_.left_matrix(matrix) * size * left_.bytes(),
+                    left_,
+                    left_tile_,
+                    left_tile_,
+                    {},
+                    {tiles, 0, 1, tiles},
+                    left_tile_},
+                   band);
+      offset_rows(band, packer.row_bias);
       for (std::int64_t block = 0; block < packer.filters.blocks(); ++block) {
-        const std::int64_t offset = matrix * shape_.rows * output_row + block * simd_.block_filters;
-        simd_.multiply(packer.filters.block(block), rows, windows_,
-                       {operands.outputs[0] + offset * output_.bytes(), output_row,
-                        std::min(simd_.block_filters, output_tile_), output_});
+        const std::int64_t offset =
+            matrix * shape_.rows * output_row_ + block * loops_.block_filters;
+        loops_.multiply({packer.filters.block(block),
+                         band,
+                         rows_,
+                         {operands.outputs[0] + offset * output_.bytes(),
+                          std::min(loops_.block_filters, output_tile_), output_},
+                         right_.is_int16 ? packer.row_bias.data() : nullptr});
       }
     });
   }
@@ -58,32 +75,45 @@ class FeatureProduct {
  private:
   struct Packer {
     PackedFilters filters;
-    std::vector<std::int32_t> column;
+    std::vector<std::int16_t> column;
+    std::vector<double> row_bias;
   };
 
+  /// Less its zero point an int16 has 17 bits, so that one is taken off by `offset_rows`.
   template <typename T>
   void pack(const T* right, Packer& packer) const {
     const std::int64_t step = shape_.transposed ? 1 : right_row_;
+    const std::int32_t zero_point = right_.is_int16 ? 0 : right_.zero_point;
     for (std::int64_t column = 0; column < shape_.columns; ++column) {
       const T* from = right + column * (shape_.transposed ? right_row_ : 1);
       for (std::int64_t k = 0; k < shape_.depth; ++k)
-        packer.column[k] = from[k * step] - right_.zero_point;
+        packer.column[k] = static_cast<std::int16_t>(from[k * step] - zero_point);
       packer.filters.set(column, packer.column, 0);
     }
   }
 
-  const Simd& simd_;
+  void offset_rows(const std::int16_t* band, std::vector<double>& row_bias) const {
+    for (std::size_t row = 0; row < row_bias.size(); ++row) {
+      const std::int16_t* first = band + row * left_row_;
+      const std::int64_t sum =
+          std::accumulate(first, first + shape_.depth, -shape_.depth * left_.zero_point);
+      row_bias[row] = static_cast<double>(-sum * right_.zero_point);
+    }
+  }
+
+  const ProductLoops& loops_;
   Workers& workers_;
   MatMulShape shape_;
   Encoding left_;
   Encoding right_;
   Encoding output_;
-  std::int64_t left_row_;  ///< With padding, as is the next.
-  std::int64_t right_row_;
+  std::int64_t left_tile_;
   std::int64_t output_tile_;
-  std::int64_t depth_;
+  std::int64_t left_row_;  ///< With padding, as are the next two.
+  std::int64_t right_row_;
+  std::int64_t output_row_;
   std::vector<Packer> packers_;  ///< One a worker.
-  Ints windows_;
+  std::vector<Pixel> rows_;
 };
 
 }  // namespace

@@ -2,40 +2,52 @@
 #include <array>
 #include <cmath>
 #include <functional>
-#include <limits>
 #include <utility>
 
 #include "devices/host/kernels.h"
+#include "devices/host/table.h"
 
 namespace npuscope::host {
 namespace {
 
-template <typename In, typename Out>
-Kernel lookup_of(const OpView& view, Workers& workers) {
-  const std::span<const Out> entries = view.network.value(view.op.inputs[1]).constant->as<Out>();
-  return [&workers, table = std::vector(entries.begin(), entries.end()),
-          tiled = Tiled(view.output())](const Operands& operands) {
-    const Out* middle = table.data() - std::numeric_limits<In>::min();
-    const In* in = operands.in<In>();
-    Out* out = operands.out<Out>();
-    workers.split(
-        tiled.count() / tiled.tile, tiled.tile, [=](std::int64_t begin, std::int64_t end, int) {
-          // A block of pixels at a time, so that the padding of the last one can be passed over.
-          while (begin < end) {
-            const std::int64_t block = begin / tiled.pixels;
-            const std::int64_t stop = std::min(end, (block + 1) * tiled.pixels);
-            const std::int64_t used =
-                std::min(tiled.tile, tiled.channels - block % tiled.blocks * tiled.tile);
-            for (; begin < stop; ++begin) {
-              for (std::int64_t i = begin * tiled.tile; i < begin * tiled.tile + used; i += 4) {
-                const std::array<Out, 4> four = {middle[in[i]], middle[in[i + 1]],
-                                                 middle[in[i + 2]], middle[in[i + 3]]};
-                std::ranges::copy(four, out + i);
-              }
-            }
-          }
-        });
+/// Calls `body(first, count)` on stretches of elements that cover the tensor. A thread gets the
+/// same pixels of every tile, as it does in the ops around, so that they are in its own cache.
+template <typename Body>
+void each_stretch(Workers& workers, const Tiled& tiled, const Body& body) {
+  workers.split(tiled.outer * tiled.pixels, tiled.blocks * tiled.tile,
+                [&](std::int64_t begin, std::int64_t end, int) {
+                  while (begin < end) {
+                    const std::int64_t n = begin / tiled.pixels;
+                    const std::int64_t pixel = begin % tiled.pixels;
+                    const std::int64_t count = std::min(end - begin, tiled.pixels - pixel);
+                    const std::int64_t together = count == tiled.pixels ? tiled.blocks : 1;
+                    for (std::int64_t block = 0; block < tiled.blocks; block += together)
+                      body(tiled.offset(n, block * tiled.tile, pixel),
+                           together * count * tiled.tile);
+                    begin += count;
+                  }
+                });
+}
+
+/// Empty unless the op is plain arithmetic on two feature maps of the result's shape and type.
+Kernel make_plain_binary(const OpView& view, Workers& workers) {
+  static const std::map<std::string_view, Arithmetic> kinds = {
+      {"Add", Arithmetic::add}, {"Sub", Arithmetic::subtract}, {"Mul", Arithmetic::multiply}};
+  const auto is_plain = [&](std::size_t i) {
+    return !view.is_constant(i) && view.shape(i) == view.output().shape &&
+           view.dtype(i) == view.output().dtype && view.input(i).quantization->scale() < 1e12F;
   };
+  if (!kinds.contains(view.op.type) || !is_plain(0) || !is_plain(1)) return nullptr;
+  return
+      [&workers, &loops = map_loops(), tiled = Tiled(view.output()), kind = kinds.at(view.op.type),
+       left = Encoding::of(view.input(0)), right = Encoding::of(view.input(1)),
+       result = Encoding::of(view.output())](const Operands& operands) {
+        each_stretch(workers, tiled, [&](std::int64_t first, std::int64_t count) {
+          const std::int64_t at = first * result.bytes();
+          loops.binary({kind, operands.inputs[0] + at, operands.inputs[1] + at,
+                        operands.outputs[0] + at, count, left, right, result});
+        });
+      };
 }
 
 /// The offsets in a tensor of `part` for each place in `whole`, over the axes in [begin, end).
@@ -134,13 +146,20 @@ Combine combine_with(Function) {
 }  // namespace
 
 Kernel make_lookup(const OpView& view, Workers& workers) {
-  return visit_stored(Encoding::of(view.input(0)), [&]<typename In>(In) {
-    return visit_stored(Encoding::of(view.output()),
-                        [&]<typename Out>(Out) { return lookup_of<In, Out>(view, workers); });
-  });
+  const Encoding from = Encoding::of(view.input(0));
+  const Encoding to = Encoding::of(view.output());
+  return [&workers, from, to, tiled = Tiled(view.output()),
+          table = Table(from, to, view.network.value(view.op.inputs[1]).constant->bytes())](
+             const Operands& operands) {
+    each_stretch(workers, tiled, [&](std::int64_t first, std::int64_t count) {
+      table.apply(operands.inputs[0] + first * from.bytes(),
+                  operands.outputs[0] + first * to.bytes(), count);
+    });
+  };
 }
 
 Kernel make_binary(const OpView& view, Workers& workers) {
+  if (Kernel plain = make_plain_binary(view, workers)) return plain;
   static const std::map<std::string_view, Combine> combines = {
       {"Add", combine_with(std::plus<>())},
       {"Sub", combine_with(std::minus<>())},

@@ -1,18 +1,11 @@
 #include <algorithm>
 
 #include "devices/host/kernels.h"
-#include "devices/host/simd.h"
+#include "devices/host/map_loops.h"
 #include "graph/ops/window.h"
 
 namespace npuscope::host {
 namespace {
-
-/// The part of one window that lies in the input, along one axis.
-struct Extent {
-  std::int64_t first = 0;
-  std::int64_t count = 0;
-  std::int64_t divisor = 0;
-};
 
 std::vector<Extent> extents_of(const WindowAxis& axis, bool count_padding) {
   std::vector<Extent> extents;
@@ -33,45 +26,41 @@ Kernel make_pool(const OpView& view, Workers& workers) {
   const bool count_padding = view.op.get_int("count_include_pad") != 0;
   const Tiled input(view.input(0));
   const std::int64_t row_size = window[1].output * input.tile;
-  workers.reserve_scratch(row_size * sizeof(float));
+  workers.reserve_scratch(std::max(row_size, window[1].input * input.tile) * sizeof(float));
 
-  return
-      [&workers, &functions = simd(), down = window[0], across = window[1], input, row_size,
-       rows = extents_of(window[0], count_padding), columns = extents_of(window[1], count_padding),
-       from = Encoding::of(view.input(0)), to = Encoding::of(view.output()),
-       is_max = view.op.type == "MaxPool"](const Operands& operands) {
-        const std::int64_t tile = input.tile;
-        const std::int64_t cost = row_size * down.kernel * across.kernel / 8;
-        workers.split(
-            input.outer * input.blocks * down.output, cost,
-            [&](std::int64_t begin, std::int64_t end, int worker) {
-              auto* means = workers.scratch<float>(worker);
-              for (std::int64_t line = begin; line < end; ++line) {
-                const Extent& row = rows[line % down.output];
-                const std::int64_t row_start =
-                    line / down.output * input.pixels + row.first * across.input;
-                std::byte* out = operands.outputs[0] + line * row_size * to.bytes();
-                for (std::int64_t x = 0; x < across.output; ++x) {
-                  const PoolWindow pixels{
-                      operands.inputs[0] + (row_start + columns[x].first) * tile * from.bytes(),
-                      from,
-                      tile,
-                      row.count,
-                      down.dilation * across.input * tile,
-                      columns[x].count,
-                      across.dilation * tile};
-                  if (is_max) {
-                    functions.window_max(pixels, out + x * tile * to.bytes());
-                  } else {
-                    const std::int64_t divisor =
-                        std::max<std::int64_t>(row.divisor * columns[x].divisor, 1);
-                    functions.window_mean(pixels, static_cast<float>(divisor), means + x * tile);
-                  }
-                }
-                if (!is_max) quantize_row(means, out, row_size, to);
-              }
-            });
-      };
+  return [&workers, &loops = map_loops(), down = window[0], across = window[1], input, row_size,
+          rows = extents_of(window[0], count_padding),
+          columns = extents_of(window[1], count_padding), from = Encoding::of(view.input(0)),
+          to = Encoding::of(view.output()),
+          is_max = view.op.type == "MaxPool"](const Operands& operands) {
+    const std::int64_t cost = row_size * down.kernel * across.kernel / (is_max ? 16 : 2);
+    workers.split(
+        input.outer * down.output * input.blocks, cost,
+        [&](std::int64_t begin, std::int64_t end, int worker) {
+          for (std::int64_t task = begin; task < end; ++task) {
+            // Rows go in the order that the ops around a pool share them among threads.
+            const std::int64_t line = task / input.blocks;
+            const std::int64_t y = line % down.output;
+            const std::int64_t plane = line / down.output * input.blocks + task % input.blocks;
+            const PoolRow row{operands.inputs[0] + plane * input.pixels * input.tile * from.bytes(),
+                              from,
+                              input.tile,
+                              across.input,
+                              rows[y],
+                              down.dilation,
+                              columns,
+                              across.dilation};
+            std::byte* out =
+                operands.outputs[0] + (plane * down.output + y) * row_size * to.bytes();
+            if (is_max) {
+              loops.pool_max(row, workers.scratch<std::byte>(worker), out);
+            } else {
+              loops.pool_mean(row, workers.scratch<float>(worker));
+              quantize_row(workers.scratch<float>(worker), out, row_size, to);
+            }
+          }
+        });
+  };
 }
 
 }  // namespace npuscope::host

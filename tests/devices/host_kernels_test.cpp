@@ -92,6 +92,47 @@ TEST(HostKernels, Convolution) {
   });
 }
 
+// From sides that are quickest by the direct method to those that take the larger squares.
+TEST(HostKernels, ConvolutionByWinograd) {
+  check("Conv", 1, [](Net& net, std::int64_t filters) {
+    Random& random = net.random();
+    const ValueId image = net.input({random.between(1, 2), 2, random.between(3, 22), 14});
+    const std::int64_t channels = random.pick<std::int64_t>({9, 16, 31, 33, 70});
+    const Ints pads = {random.between(0, 2), 1, 1, random.between(0, 3)};
+    return net.op("Conv",
+                  {net.conv(image, channels, 1), net.weights({filters + 7, channels, 3, 3}),
+                   net.weights({filters + 7})},
+                  {{"pads", pads}});
+  });
+}
+
+// With inputs and weights at their extremes, the sums of 300 channels are past the 26 bits that one
+// pass of the larger squares can tell, and the sums of the weights' digits outgrow int16.
+TEST(HostKernels, WinogradIsExactAtTheEdgesOfItsRanges) {
+  for (const std::int64_t side : {6, 12}) {
+    for (const float weight : {1.0F, -1.0F, 0.996F, 0.5F}) {
+      Net net;
+      const ValueId x = net.input({1, 300, side, side});
+      Floats weights(std::size_t{16} * 300 * 9, weight);
+      for (std::size_t i = 0; i < weights.size(); i += 2700) weights[i] = 1;
+      const Network network = net.finish(
+          {net.op("Conv", {x, net.constant({16, 300, 3, 3}, weights)}, {{"pads", Ints(4, 1)}})});
+      std::vector<std::vector<Tensor>> frames;
+      for (const std::int64_t period : {1, 2, 5}) {
+        Floats values(element_count(network.type(x).shape));
+        for (std::int64_t i = 0; i < std::ssize(values); i += period) values[i] = 1;
+        frames.push_back({make_tensor(network.type(x), values)});
+      }
+      for (const int bits : {8, 16}) {
+        SCOPED_TRACE(fmt::format("side {}, weight {}, {} bits", side, weight, bits));
+        const Network quantized =
+            compiled(network, Stage::quantized, {.calibrate = calibrate_on(frames), .bits = bits});
+        for (const std::vector<Tensor>& frame : frames) expect_twins_agree(quantized, frame);
+      }
+    }
+  }
+}
+
 TEST(HostKernels, GroupedConvolution) {
   check("Conv", 2, [](Net& net, std::int64_t filters) {
     return random_conv(net, "Conv", net.random().between(2, 5), net.random().between(1, 7),

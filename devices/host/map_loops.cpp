@@ -1,0 +1,280 @@
+#include "devices/host/map_loops.h"
+
+#include <algorithm>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/host/map_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "runtime/quantized_rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npuscope::host::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using npuscope::HWY_NAMESPACE::load_widened;
+using npuscope::HWY_NAMESPACE::store_rounded;
+
+/// Translates whole vectors, and gives how many bytes that was.
+std::int64_t translate_vectors([[maybe_unused]] const ByteTable& table,
+                               [[maybe_unused]] const std::uint8_t* from,
+                               [[maybe_unused]] std::uint8_t* to,
+                               [[maybe_unused]] std::int64_t count) {
+  std::int64_t done = 0;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // A shuffle looks in 16 bytes by an index's low bits, and gives 0 for a negative one. With 16
+  // taken off at each row, an index meets all rows up to its own, whose differences cancel.
+  const hn::ScalableTag<std::uint8_t> d;
+  const hn::RebindToSigned<decltype(d)> signed_bytes;
+  for (constexpr std::int64_t lanes = hn::MaxLanes(d); done + lanes <= count; done += lanes) {
+    const auto input = hn::LoadU(d, from + done);
+    auto index = hn::And(input, hn::Set(d, 127));
+    auto positive = hn::Zero(d);
+    auto negative = hn::Zero(d);
+#pragma GCC unroll 8
+    for (int row = 0; row < 128; row += 16, index = hn::Sub(index, hn::Set(d, 16))) {
+      const std::uint8_t* entries = &table.differences[row];
+      positive = hn::Xor(positive, hn::TableLookupBytesOr0(hn::LoadDup128(d, entries), index));
+      negative =
+          hn::Xor(negative, hn::TableLookupBytesOr0(hn::LoadDup128(d, entries + 128), index));
+    }
+    const auto is_negative = hn::Lt(hn::BitCast(signed_bytes, input), hn::Zero(signed_bytes));
+    hn::StoreU(hn::IfThenElse(hn::RebindMask(d, is_negative), negative, positive), d, to + done);
+  }
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  uint8x16x4_t quarters[4];
+  for (std::size_t i = 0; i < 4; ++i) quarters[i] = vld1q_u8_x4(&table.plain[64 * i]);
+  for (; done + 16 <= count; done += 16) {
+    uint8x16_t index = vld1q_u8(from + done);
+    uint8x16_t found = vqtbl4q_u8(quarters[0], index);
+    for (std::size_t i = 1; i < 4; ++i) {
+      index = vsubq_u8(index, vdupq_n_u8(64));
+      found = vqtbx4q_u8(found, quarters[i], index);
+    }
+    vst1q_u8(to + done, found);
+  }
+#endif
+  return done;
+}
+
+void translate(const ByteTable& table, const std::byte* from, std::byte* to, std::int64_t count) {
+  const auto* in = reinterpret_cast<const std::uint8_t*>(from);
+  auto* out = reinterpret_cast<std::uint8_t*>(to);
+  for (std::int64_t i = translate_vectors(table, in, out, count); i < count; ++i)
+    out[i] = table.plain[in[i]];
+}
+
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> load_real(D d, const T* from, Encoding encoding) {
+  const auto zero_point = hn::Set(hn::Rebind<std::int32_t, D>(), encoding.zero_point);
+  const auto centred = hn::ConvertTo(d, hn::Sub(load_widened(d, from), zero_point));
+  return hn::Mul(centred, hn::Set(d, encoding.scale));
+}
+
+/// Does whole vectors from `at` on, and gives where it stopped.
+template <Arithmetic Kind, typename T, typename D>
+HWY_INLINE std::int64_t binary_vectors(D d, const BinaryRow row, std::int64_t at) {
+  for (constexpr std::int64_t lanes = hn::MaxLanes(D()); at + lanes <= row.count; at += lanes) {
+    const auto a = load_real(d, reinterpret_cast<const T*>(row.left) + at, row.left_encoding);
+    const auto b = load_real(d, reinterpret_cast<const T*>(row.right) + at, row.right_encoding);
+    const auto real = Kind == Arithmetic::add        ? hn::Add(a, b)
+                      : Kind == Arithmetic::subtract ? hn::Sub(a, b)
+                                                     : hn::Mul(a, b);
+    store_rounded(d, hn::Div(real, hn::Set(d, row.result_encoding.scale)),
+                  row.result_encoding.zero_point, reinterpret_cast<T*>(row.result) + at);
+  }
+  return at;
+}
+
+template <Arithmetic Kind, typename T>
+void binary_as(const BinaryRow& row) {
+  const std::int64_t done = binary_vectors<Kind, T>(hn::ScalableTag<float>(), row, 0);
+  binary_vectors<Kind, T>(hn::CappedTag<float, 4>(), row, done);
+}
+
+void binary(const BinaryRow& row) {
+  visit_stored(row.result_encoding, [&]<typename T>(T) {
+    if (row.arithmetic == Arithmetic::add) return binary_as<Arithmetic::add, T>(row);
+    if (row.arithmetic == Arithmetic::subtract) return binary_as<Arithmetic::subtract, T>(row);
+    binary_as<Arithmetic::multiply, T>(row);
+  });
+}
+
+#if HWY_TARGET == HWY_SCALAR
+
+void gather(const Gather& job) {
+  std::byte* to = job.output;
+  for (const std::int64_t pixel : job.pixels) {
+    for (std::int64_t i = 0; i < job.piece_bytes; ++i) {
+      to[i] &= std::byte{job.kept == nullptr ? std::uint8_t{0} : job.kept[i]};
+      for (const Pick& pick : job.picks) {
+        if (pick.indices[i] != Pick::nothing)
+          to[i] = job.input[pixel + pick.offset_bytes + pick.indices[i]];
+      }
+    }
+    to += job.cell_bytes;
+  }
+}
+
+#else
+
+/// Takes one or two picks at a time, so that their indices stay in registers.
+template <int PickBytes, int PieceBytes, bool Two, bool Keeps>
+HWY_INLINE void gather_pass(const Gather job, const Pick* picks, const std::uint8_t* kept) {
+  const hn::FixedTag<std::uint8_t, PickBytes> source;
+  const hn::FixedTag<std::uint8_t, PieceBytes> piece;
+  const Pick& last = picks[Two ? 1 : 0];
+  const auto first_indices = hn::Load(piece, picks->indices.data());
+  const auto last_indices = hn::Load(piece, last.indices.data());
+  const auto* first_input = reinterpret_cast<const std::uint8_t*>(job.input) + picks->offset_bytes;
+  const auto* last_input = reinterpret_cast<const std::uint8_t*>(job.input) + last.offset_bytes;
+  const auto mask = kept == nullptr ? hn::Set(piece, 255) : hn::LoadU(piece, kept);
+  auto* to = reinterpret_cast<std::uint8_t*>(job.output);
+#pragma GCC unroll 2
+  for (const std::int64_t pixel : job.pixels) {
+    auto bytes = hn::TableLookupBytesOr0(hn::LoadU(source, first_input + pixel), first_indices);
+    if constexpr (Two) {
+      bytes = hn::Or(bytes,
+                     hn::TableLookupBytesOr0(hn::LoadU(source, last_input + pixel), last_indices));
+    }
+    if constexpr (Keeps) bytes = hn::Or(bytes, hn::And(hn::LoadU(piece, to), mask));
+    hn::StoreU(bytes, piece, to);
+    to += job.cell_bytes;
+  }
+}
+
+template <int PickBytes = 16, int PieceBytes = 16>
+void gather_as(const Gather& job) {
+  if constexpr (PickBytes > 4) {
+    if (job.pick_bytes < PickBytes) return gather_as<PickBytes / 2, PieceBytes>(job);
+  }
+  if constexpr (PieceBytes > 4) {
+    if (job.piece_bytes < PieceBytes) return gather_as<PickBytes, PieceBytes / 2>(job);
+  }
+  for (std::size_t i = 0; i < job.picks.size(); i += 2) {
+    const bool two = i + 1 < job.picks.size();
+    const Pick* picks = &job.picks[i];
+    const std::uint8_t* kept = i == 0 ? job.kept : nullptr;
+    if (i == 0 && kept == nullptr) {
+      two ? gather_pass<PickBytes, PieceBytes, true, false>(job, picks, kept)
+          : gather_pass<PickBytes, PieceBytes, false, false>(job, picks, kept);
+    } else {
+      two ? gather_pass<PickBytes, PieceBytes, true, true>(job, picks, kept)
+          : gather_pass<PickBytes, PieceBytes, false, true>(job, picks, kept);
+    }
+  }
+}
+
+void gather(const Gather& job) { gather_as(job); }
+
+#endif
+
+/// Calls `body` with the tag of a vector of T that fits in a tile.
+template <typename T, std::size_t Most = 32, typename Body>
+HWY_INLINE void with_vector_for(std::int64_t tile, const Body& body) {
+  constexpr std::size_t lanes = hn::MaxLanes(hn::CappedTag<T, Most>());
+  if constexpr (lanes > 4) {
+    if (tile < static_cast<std::int64_t>(lanes)) return with_vector_for<T, lanes / 2>(tile, body);
+  }
+  body(hn::CappedTag<T, lanes>());
+}
+
+/// The largest of `count` vectors that are `step` apart.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> largest(D d, const T* from, std::int64_t count, std::int64_t step) {
+  const auto at = [&](std::int64_t i) HWY_ATTR { return hn::LoadU(d, from + i * step); };
+  if (count == 0) return hn::Set(d, std::numeric_limits<T>::min());
+  auto best = hn::Max(hn::Max(at(0), at(count / 2)), at(count - 1));
+  for (std::int64_t i = 1; count > 3 && i < count - 1; ++i) best = hn::Max(best, at(i));
+  return best;
+}
+
+template <typename T>
+void pool_max_as(const PoolRow row, T* line, T* to) {
+  with_vector_for<T>(row.tile, [=]<typename D>(D d) HWY_ATTR {
+    const std::int64_t size = row.width * row.tile;
+    const T* from = reinterpret_cast<const T*>(row.input) + row.rows.first * size;
+    for (std::int64_t i = 0; i < size; i += hn::MaxLanes(d))
+      hn::StoreU(largest(d, from + i, row.rows.count, row.row_dilation * size), d, line + i);
+    for (std::int64_t c = 0; c < row.tile; c += hn::MaxLanes(d)) {
+      std::int64_t at = c;
+      for (const Extent& columns : row.columns) {
+        hn::StoreU(largest(d, line + columns.first * row.tile + c, columns.count,
+                           row.column_dilation * row.tile),
+                   d, to + at);
+        at += row.tile;
+      }
+    }
+  });
+}
+
+void pool_max(const PoolRow& row, std::byte* scratch, std::byte* to) {
+  visit_stored(row.encoding, [&]<typename T>(T) {
+    pool_max_as(row, reinterpret_cast<T*>(scratch), reinterpret_cast<T*>(to));
+  });
+}
+
+/// Each sum waits for its last addition, so a few vectors are summed side by side.
+template <int Vectors, typename T, typename D>
+HWY_INLINE void pool_mean_vectors(D d, const PoolRow row, float* to) {
+  constexpr std::int64_t lanes = hn::MaxLanes(D());
+  for (const Extent& columns : row.columns) {
+    const std::int64_t divisor = std::max<std::int64_t>(row.rows.divisor * columns.divisor, 1);
+    for (std::int64_t c = 0; c < row.tile; c += Vectors * lanes) {
+      hn::Vec<D> sums[Vectors];
+      for (int v = 0; v < Vectors; ++v) sums[v] = hn::Zero(d);
+      for (std::int64_t y = 0; y < row.rows.count; ++y) {
+        const std::int64_t start =
+            (row.rows.first + y * row.row_dilation) * row.width + columns.first;
+        for (std::int64_t x = 0; x < columns.count; ++x) {
+          const T* from = reinterpret_cast<const T*>(row.input) +
+                          (start + x * row.column_dilation) * row.tile + c;
+          for (int v = 0; v < Vectors; ++v)
+            sums[v] = hn::Add(sums[v], load_real(d, from + v * lanes, row.encoding));
+        }
+      }
+      for (int v = 0; v < Vectors; ++v, to += lanes)
+        hn::StoreU(hn::Div(sums[v], hn::Set(d, static_cast<float>(divisor))), d, to);
+    }
+  }
+}
+
+template <typename T>
+void pool_mean_as(const PoolRow& row, float* to) {
+  if (row.tile == 32) return pool_mean_vectors<4, T>(hn::CappedTag<float, 8>(), row, to);
+  pool_mean_vectors<1, T>(hn::CappedTag<float, 4>(), row, to);
+}
+
+void pool_mean(const PoolRow& row, float* to) {
+  (row.encoding.is_int16 ? pool_mean_as<std::int16_t> : pool_mean_as<std::int8_t>)(row, to);
+}
+
+}  // namespace
+
+const MapLoops* get_map_loops() {
+  static constexpr MapLoops loops = {translate, binary, gather, pool_max, pool_mean};
+  return &loops;
+}
+
+}  // namespace npuscope::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npuscope::host {
+
+ByteTable::ByteTable(std::span<const std::int8_t, 256> entries) : plain(), differences() {
+  for (std::size_t i = 0; i < 256; ++i) {
+    plain[i] = static_cast<std::uint8_t>(entries[i ^ 128]);
+    differences[i] = i % 128 < 16 ? plain[i] : plain[i] ^ plain[i - 16];
+  }
+}
+
+HWY_EXPORT(get_map_loops);
+
+const MapLoops& map_loops() { return *HWY_DYNAMIC_DISPATCH(get_map_loops)(); }
+
+}  // namespace npuscope::host
+#endif

@@ -1,0 +1,254 @@
+// The exact sums of a block of filters, and how they become stored numbers.
+
+// Highway includes this once for each instruction set, hence the guard that toggles.
+#if defined(NPUSCOPE_SUMS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef NPUSCOPE_SUMS_INL_H
+#undef NPUSCOPE_SUMS_INL_H
+#else
+#define NPUSCOPE_SUMS_INL_H
+#endif
+
+#include <cstdint>
+#include <cstring>
+
+#include <hwy/highway.h>
+
+#include "devices/host/product_loops.h"
+#include "runtime/quantized_rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npuscope::host::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using npuscope::HWY_NAMESPACE::rounded;
+
+using IntTag = hn::ScalableTag<std::int32_t>;
+using FloatTag = hn::ScalableTag<float>;
+using DoubleTag = hn::ScalableTag<double>;
+using IntVector = hn::Vec<IntTag>;
+using FloatVector = hn::Vec<FloatTag>;
+inline constexpr std::int64_t lanes = hn::MaxLanes(IntTag());
+inline constexpr std::int64_t block_filters = 2 * lanes;
+
+/// An int32, or a pair of int16, for each filter of a block. Filters go to the left and right by
+/// turns, four at a time, which is the order that one instruction makes and another undoes.
+struct Block {
+  IntVector left;
+  IntVector right;
+};
+
+HWY_INLINE Block load_block(const std::int32_t* from) {
+  return {hn::LoadU(IntTag(), from), hn::LoadU(IntTag(), from + lanes)};
+}
+
+HWY_INLINE void store_block(Block block, std::int32_t* to) {
+  hn::StoreU(block.left, IntTag(), to);
+  hn::StoreU(block.right, IntTag(), to + lanes);
+}
+
+HWY_INLINE IntVector broadcast_pair(const std::int16_t* from) {
+  std::int32_t pair = 0;
+  std::memcpy(&pair, from, sizeof(pair));
+  return hn::Set(IntTag(), pair);
+}
+
+#if HWY_TARGET == HWY_SCALAR
+
+HWY_INLINE IntVector make_pair(int first, int second) {
+  return hn::Set(IntTag(), second * 65536 | (first & 0xFFFF));
+}
+
+template <typename T>
+HWY_INLINE IntVector load_pairs(const T* from) {
+  return make_pair(from[0], from[1]);
+}
+
+HWY_INLINE IntVector high_bytes(IntVector pairs) {
+  return make_pair(static_cast<std::int16_t>(pairs.raw) >> 8, pairs.raw >> 24);
+}
+
+HWY_INLINE Block interleave(const std::int16_t* first, const std::int16_t* second) {
+  return {make_pair(first[0], second[0]), make_pair(first[1], second[1])};
+}
+
+HWY_INLINE IntVector add_pair_products(IntVector sum, IntVector a, IntVector b) {
+  const std::int64_t low =
+      std::int64_t{static_cast<std::int16_t>(a.raw)} * static_cast<std::int16_t>(b.raw);
+  const std::int64_t high = std::int64_t{a.raw >> 16} * (b.raw >> 16);
+  return hn::Set(IntTag(), static_cast<std::int32_t>(sum.raw + low + high));
+}
+
+template <typename Out>
+HWY_INLINE void store_saturated(Block block, Out* to) {
+  const hn::Rebind<Out, IntTag> stored;
+  hn::StoreU(hn::DemoteTo(stored, block.left), stored, to);
+  hn::StoreU(hn::DemoteTo(stored, block.right), stored, to + 1);
+}
+
+#else
+
+using PairTag = hn::ScalableTag<std::int16_t>;
+
+HWY_INLINE IntVector load_pairs(const std::int16_t* from) {
+  return hn::BitCast(IntTag(), hn::LoadU(PairTag(), from));
+}
+
+HWY_INLINE IntVector load_pairs(const std::int8_t* from) {
+  const auto narrow = hn::LoadU(hn::Rebind<std::int8_t, PairTag>(), from);
+  return hn::BitCast(IntTag(), hn::PromoteTo(PairTag(), narrow));
+}
+
+HWY_INLINE IntVector high_bytes(IntVector pairs) {
+  return hn::BitCast(IntTag(), hn::ShiftRight<8>(hn::BitCast(PairTag(), pairs)));
+}
+
+/// Pairs each channel of one pixel with that of another.
+HWY_INLINE Block interleave(const std::int16_t* first, const std::int16_t* second) {
+  const auto a = hn::LoadU(PairTag(), first);
+  const auto b = hn::LoadU(PairTag(), second);
+  return {hn::BitCast(IntTag(), hn::InterleaveLower(PairTag(), a, b)),
+          hn::BitCast(IntTag(), hn::InterleaveUpper(PairTag(), a, b))};
+}
+
+/// Each lane of `a` and `b` is two int16. Adds both their products to `sum`, modulo 2^32.
+HWY_INLINE IntVector add_pair_products(IntVector sum, IntVector a, IntVector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  // Highway 1.0 tests the CPU for VNNI, but does not let the compiler use its intrinsics.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#else
+  IntVector second = hn::Zero(IntTag());
+  const IntVector first = hn::ReorderWidenMulAccumulate(
+      IntTag(), hn::BitCast(PairTag(), a), hn::BitCast(PairTag(), b), hn::Zero(IntTag()), second);
+  return hn::Add(sum, hn::RearrangeToOddPlusEven(first, second));
+#endif
+}
+
+/// Stores the block in the order of its filters.
+template <typename Out>
+HWY_INLINE void store_saturated(Block block, Out* to) {
+  const auto shorts = hn::ReorderDemote2To(PairTag(), block.left, block.right);
+  if constexpr (sizeof(Out) == 2) {
+    hn::StoreU(shorts, PairTag(), to);
+  } else {
+    const hn::Rebind<Out, PairTag> stored;
+    hn::StoreU(hn::DemoteTo(stored, shorts), stored, to);
+  }
+}
+
+#endif
+
+/// Adds to each pixel's sums the products of one pair of its inputs, and moves on to the next
+/// weights. With `High`, only the high byte of each weight counts.
+template <bool High = false, int Pixels, typename Weight>
+HWY_INLINE void add_products(Block (&sums)[Pixels], const std::int16_t* const (&windows)[Pixels],
+                             std::int64_t at, const Weight*& weights) {
+  Block pairs = {load_pairs(weights), load_pairs(weights + block_filters)};
+  if constexpr (High) pairs = {high_bytes(pairs.left), high_bytes(pairs.right)};
+  weights += 2 * block_filters;
+#pragma GCC unroll 8
+  for (int p = 0; p < Pixels; ++p) {
+    const IntVector input = broadcast_pair(windows[p] + at);
+    sums[p].left = add_pair_products(sums[p].left, input, pairs.left);
+    sums[p].right = add_pair_products(sums[p].right, input, pairs.right);
+  }
+}
+
+/// Adds `factor` x `sums` to a block's worth of totals. Doubles hold all of them exactly.
+HWY_INLINE void add_to_totals(const std::int32_t* sums, double factor, double* totals) {
+  const DoubleTag doubles;
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < block_filters; i += hn::MaxLanes(doubles)) {
+    const auto sum =
+        hn::PromoteTo(doubles, hn::LoadU(hn::Rebind<std::int32_t, DoubleTag>(), sums + i));
+    hn::StoreU(hn::MulAdd(sum, hn::Set(doubles, factor), hn::LoadU(doubles, totals + i)), doubles,
+               totals + i);
+  }
+}
+
+/// The last step of a product: one float multiply, rounding, and the store.
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const float* multipliers, const Destination& output)
+      : left_(hn::LoadU(FloatTag(), multipliers)),
+        right_(hn::LoadU(FloatTag(), multipliers + lanes)),
+        output_(output) {}
+
+  /// Whether `store_usual` may be called.
+  HWY_INLINE bool is_usual() const {
+    return !output_.encoding.is_int16 && output_.channels == block_filters;
+  }
+  HWY_INLINE void store_usual(Block sums, std::int64_t offset) const {
+    store_saturated(scaled(sums), reinterpret_cast<std::int8_t*>(output_.data) + offset);
+  }
+
+  HWY_INLINE void store(Block sums, std::int64_t offset) const { put(scaled(sums), offset); }
+
+  HWY_INLINE void store(const double* totals, std::int64_t offset) const {
+    put(scaled(to_floats(totals), to_floats(totals + lanes)), offset);
+  }
+
+ private:
+  static HWY_INLINE FloatVector to_floats(const double* totals) {
+    const hn::Rebind<float, DoubleTag> half;
+    const auto lower = hn::DemoteTo(half, hn::LoadU(DoubleTag(), totals));
+#if HWY_TARGET == HWY_SCALAR
+    return lower;
+#else
+    const auto upper = hn::DemoteTo(half, hn::LoadU(DoubleTag(), totals + lanes / 2));
+    return hn::Combine(FloatTag(), upper, lower);
+#endif
+  }
+
+  HWY_INLINE Block scaled(FloatVector left, FloatVector right) const {
+    return {rounded(FloatTag(), hn::Mul(left, left_), output_.encoding.zero_point),
+            rounded(FloatTag(), hn::Mul(right, right_), output_.encoding.zero_point)};
+  }
+  HWY_INLINE Block scaled(Block sums) const {
+    return scaled(hn::ConvertTo(FloatTag(), sums.left), hn::ConvertTo(FloatTag(), sums.right));
+  }
+
+  HWY_INLINE void put(Block block, std::int64_t offset) const {
+    if (output_.encoding.is_int16)
+      return put(block, reinterpret_cast<std::int16_t*>(output_.data) + offset);
+    put(block, reinterpret_cast<std::int8_t*>(output_.data) + offset);
+  }
+
+  template <typename Out>
+  HWY_INLINE void put(Block block, Out* to) const {
+    if (block_filters <= 4 || output_.channels == block_filters) return store_saturated(block, to);
+    Out all[block_filters];
+    store_saturated(block, all);
+    for (std::int64_t c = 0; c < output_.channels; c += 4) {
+      std::memcpy(to + c, all + c, 4 * sizeof(Out));
+      // Keeps the compiler from making the loop one slow call of memcpy.
+      HWY_FENCE;
+    }
+  }
+
+  FloatVector left_;
+  FloatVector right_;
+  Destination output_;
+};
+
+/// Asks for memory a little at a time, so that it arrives while other work goes on.
+class Prefetcher {
+ public:
+  HWY_INLINE Prefetcher(std::span<const std::byte> bytes, std::int64_t steps)
+      : bytes_(bytes), share_(bytes.size() / HWY_MAX(steps, 1) + 1) {}
+
+  HWY_INLINE void step() {
+    const std::size_t end = HWY_MIN(done_ + share_, bytes_.size());
+    for (; done_ < end; done_ += 64) __builtin_prefetch(&bytes_[done_], 0, 2);
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
+  std::size_t share_;
+  std::size_t done_ = 0;
+};
+
+}  // namespace npuscope::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,300 @@
+#include "devices/host/winograd_loops.h"
+
+#include <algorithm>
+#include <array>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/host/winograd_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "devices/host/sums-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npuscope::host::HWY_NAMESPACE {
+namespace {
+
+using ChannelTag = hn::CappedTag<std::int16_t, 16>;
+using Channels = hn::Vec<ChannelTag>;
+
+/// Inputs to points, along one axis and in place.
+HWY_INLINE void spread(Channels (&v)[4]) {
+  const Channels second = v[1];
+  v[0] = hn::Sub(v[0], v[2]);
+  v[1] = hn::Add(second, v[2]);
+  v[2] = hn::Sub(v[2], second);
+  v[3] = hn::Sub(second, v[3]);
+}
+
+HWY_INLINE void spread(Channels (&v)[6]) {
+  const Channels even = hn::Sub(v[4], v[2]);
+  const Channels odd = hn::Sub(v[3], v[1]);
+  const Channels far_even = hn::Sub(v[4], hn::ShiftLeft<2>(v[2]));
+  const Channels far_odd = hn::Sub(v[3], hn::ShiftLeft<2>(v[1]));
+  const Channels twice_odd = hn::Add(odd, odd);
+  v[0] = hn::Add(hn::ShiftLeft<2>(hn::Sub(v[0], v[2])), even);
+  v[5] = hn::Sub(hn::Sub(v[5], v[3]), hn::Add(twice_odd, twice_odd));
+  v[1] = hn::Add(far_even, far_odd);
+  v[2] = hn::Sub(far_even, far_odd);
+  v[3] = hn::Add(even, twice_odd);
+  v[4] = hn::Sub(even, twice_odd);
+}
+
+/// Sums at the points to outputs, along one axis. They take the first places.
+HWY_INLINE void gather(IntVector (&v)[4]) {
+  v[0] = hn::Add(hn::Add(v[0], v[1]), v[2]);
+  v[1] = hn::Sub(hn::Sub(v[1], v[2]), v[3]);
+}
+
+HWY_INLINE void gather(IntVector (&v)[6]) {
+  const IntVector near_sum = hn::Add(v[1], v[2]);
+  const IntVector near_difference = hn::Sub(v[1], v[2]);
+  const IntVector far_sum = hn::Add(v[3], v[4]);
+  const IntVector far_difference = hn::Sub(v[3], v[4]);
+  const IntVector last = hn::Add(hn::ShiftLeft<2>(far_difference), v[5]);
+  v[0] = hn::Add(hn::Add(v[0], near_sum), far_sum);
+  v[1] = hn::Add(near_difference, hn::Add(far_difference, far_difference));
+  v[2] = hn::Add(near_sum, hn::ShiftLeft<2>(far_sum));
+  v[3] = hn::Add(near_difference, hn::Add(last, last));
+}
+
+/// Takes off the factor that the weights were given: 4, or 576 = 64 x 9.
+template <int Side>
+HWY_INLINE IntVector divide(IntVector scaled) {
+  if constexpr (Side == 2) return hn::ShiftRight<2>(scaled);
+  constexpr std::int32_t inverse_of_9 = 0x38E38E39;
+  return hn::ShiftRight<6>(hn::Mul(scaled, hn::Set(IntTag(), inverse_of_9)));
+}
+
+HWY_INLINE Channels load_digit(const std::int8_t* from, int /*digit*/) {
+  return hn::PromoteTo(ChannelTag(), hn::LoadU(hn::Rebind<std::int8_t, ChannelTag>(), from));
+}
+
+HWY_INLINE Channels load_digit(const std::int16_t* from, int digit) {
+  const ChannelTag d;
+  const Channels x = hn::LoadU(d, from);
+  if (digit == static_cast<int>(Digit::high)) return hn::ShiftRight<8>(x);
+  return hn::Sub(hn::And(x, hn::Set(d, 255)), hn::Set(d, 128));
+}
+
+template <int Side, typename T>
+void transform_as(const WinogradInput& input, const Points& points) {
+  constexpr int n = Side + 2;
+  const ChannelTag d;
+  const std::int64_t point_stride = points.point_stride;
+  const std::int64_t digit_stride = std::int64_t{n} * n * point_stride;
+  std::array<T, 32> padding;
+  padding.fill(static_cast<T>(input.encoding.zero_point));
+  std::int16_t* start = points.data;
+  for (const Square& square : points.squares) {
+    // Padding is the same pixel for every tile of channels.
+    const T* pixels[n * n];
+    std::int64_t steps[n * n];
+    for (int i = 0; i < n * n; ++i) {
+      const std::int64_t y = square.y + i / n;
+      const std::int64_t x = square.x + i % n;
+      const bool inside = y >= 0 && y < input.height && x >= 0 && x < input.width;
+      pixels[i] = inside ? reinterpret_cast<const T*>(input.data) + square.image +
+                               (y * input.width + x) * input.tile
+                         : padding.data();
+      steps[i] = inside ? input.height * input.width * input.tile : 0;
+    }
+    for (std::int64_t c = 0; c < input.channels; c += hn::MaxLanes(d)) {
+      const std::int64_t within = c & (input.tile - 1);
+      if (c > 0 && within == 0) {
+        for (int i = 0; i < n * n; ++i) pixels[i] += steps[i];
+      }
+      for (int digit = 0; digit < static_cast<int>(sizeof(T)); ++digit) {
+        Channels rows[n][n];
+        for (int y = 0; y < n; ++y) {
+#pragma GCC unroll 6
+          for (int x = 0; x < n; ++x) rows[y][x] = load_digit(pixels[y * n + x] + within, digit);
+          spread(rows[y]);
+        }
+        for (int x = 0; x < n; ++x) {
+          Channels column[n];
+#pragma GCC unroll 6
+          for (int y = 0; y < n; ++y) column[y] = rows[y][x];
+          spread(column);
+#pragma GCC unroll 6
+          for (int y = 0; y < n; ++y) {
+            std::int16_t* to = start + c + (y * n + x) * point_stride;
+            hn::StoreU(column[y], d, to + digit * digit_stride);
+            if (digit == 1)
+              hn::StoreU(hn::Add(column[y], hn::LoadU(d, to)), d, to + 2 * digit_stride);
+          }
+        }
+      }
+    }
+    start += points.square_stride;
+  }
+}
+
+void transform(const WinogradInput& input, const Points& points) {
+  if (input.encoding.is_int16)
+    return (points.side == 2 ? transform_as<2, std::int16_t>
+                             : transform_as<4, std::int16_t>)(input, points);
+  (points.side == 2 ? transform_as<2, std::int8_t> : transform_as<4, std::int8_t>)(input, points);
+}
+
+/// One point of some squares: a product of matrices.
+struct PointProduct {
+  const std::int16_t* weights;
+  std::int64_t pairs;
+  std::int64_t square_stride;
+  std::int64_t sums_stride;
+  /// The next point's weights are fetched meanwhile, so many bytes for each two pairs.
+  const std::byte* ahead;
+  std::int64_t ahead_step;
+};
+
+template <int Squares>
+HWY_NOINLINE void multiply_squares(PointProduct& product, const std::int16_t* inputs,
+                                   std::int32_t* to) {
+  Block sums[Squares];
+  const std::int16_t* windows[Squares];
+#pragma GCC unroll 8
+  for (int s = 0; s < Squares; ++s) {
+    sums[s] = {hn::Zero(IntTag()), hn::Zero(IntTag())};
+    windows[s] = inputs + s * product.square_stride;
+  }
+  const std::int16_t* weights = product.weights;
+  const std::byte* ahead = product.ahead;
+  const std::int64_t ahead_step = product.ahead_step;
+  const std::int64_t end = 2 * product.pairs;
+  std::int64_t at = 0;
+  do {
+    __builtin_prefetch(ahead, 0, 2);
+    ahead += ahead_step;
+    add_products(sums, windows, at, weights);
+    add_products(sums, windows, at + 2, weights);
+  } while ((at += 4) < end);
+  product.ahead = ahead;
+#pragma GCC unroll 8
+  for (int s = 0; s < Squares; ++s) store_block(sums[s], to + s * product.sums_stride);
+}
+
+/// Fills `sums` as [square][point][lane], and gives the next pass's weights.
+const std::int16_t* multiply_points(const Points& points, const Pass& pass,
+                                    const std::int16_t* weights, std::int32_t* sums) {
+  const std::int64_t count = std::int64_t{points.side + 2} * (points.side + 2);
+  const std::int64_t squares = std::ssize(points.squares);
+  const std::int64_t groups = squares / 6 + squares % 6 / 4 + squares % 6 % 4;
+  const std::int64_t stride = points.square_stride;
+  const std::int64_t sums_stride = count * block_filters;
+  const std::int64_t ahead_step = 8 * block_filters / groups;
+  const std::int16_t* inputs =
+      points.data + pass.first_channel + static_cast<int>(pass.digit) * count * points.point_stride;
+  for (std::int64_t point = 0; point < count; ++point) {
+    const std::int16_t* next = weights + 2 * pass.pairs * block_filters;
+    PointProduct product{
+        weights,   pass.pairs, stride, sums_stride, reinterpret_cast<const std::byte*>(next),
+        ahead_step};
+    const std::int16_t* from = inputs + point * points.point_stride;
+    std::int32_t* to = sums + point * block_filters;
+    std::int64_t s = 0;
+    for (; s + 6 <= squares; s += 6)
+      multiply_squares<6>(product, from + s * stride, to + s * sums_stride);
+    for (; s + 4 <= squares; s += 4)
+      multiply_squares<4>(product, from + s * stride, to + s * sums_stride);
+    for (; s < squares; ++s) multiply_squares<1>(product, from + s * stride, to + s * sums_stride);
+    weights = next;
+  }
+  return weights;
+}
+
+/// From one square's [point][lane] to its [pixel][lane].
+template <int Side>
+HWY_INLINE void untransform(const std::int32_t* sums, std::int32_t* pixels) {
+  constexpr int n = Side + 2;
+  for (std::int64_t half = 0; half < block_filters; half += lanes) {
+    IntVector columns[Side][n];
+    for (int x = 0; x < n; ++x) {
+      IntVector column[n];
+#pragma GCC unroll 6
+      for (int y = 0; y < n; ++y)
+        column[y] = hn::LoadU(IntTag(), sums + (y * n + x) * block_filters + half);
+      gather(column);
+#pragma GCC unroll 4
+      for (int y = 0; y < Side; ++y) columns[y][x] = column[y];
+    }
+    for (int y = 0; y < Side; ++y) {
+      gather(columns[y]);
+#pragma GCC unroll 4
+      for (int x = 0; x < Side; ++x) {
+        hn::StoreU(divide<Side>(columns[y][x]), IntTag(),
+                   pixels + (y * Side + x) * block_filters + half);
+      }
+    }
+  }
+}
+
+template <int Side>
+void multiply_as(const WinogradProduct& product) {
+  constexpr std::int64_t sums_stride = std::int64_t{Side + 2} * (Side + 2) * block_filters;
+  constexpr std::int64_t totals_stride = std::int64_t{Side} * Side * block_filters;
+  const Finisher finisher(product.rescale.multipliers, product.output);
+  const std::span<const Square> squares = product.points.squares;
+  const auto each_pixel = [row = product.result_row, column = product.result_column](
+                              const Square square, const auto& visit) HWY_ATTR {
+    for (std::int64_t y = 0; y < square.rows; ++y) {
+      for (std::int64_t x = 0; x < square.columns; ++x)
+        visit((y * Side + x) * block_filters, square.result + y * row + x * column);
+    }
+  };
+  HWY_ALIGN std::int32_t pixels[totals_stride];
+
+  if (product.rescale.bias != nullptr) {
+    multiply_points(product.points, product.passes[0], product.weights, product.sums);
+    const Block bias = load_block(product.rescale.bias);
+    for (std::size_t s = 0; s < squares.size(); ++s) {
+      untransform<Side>(product.sums + s * sums_stride, pixels);
+      each_pixel(squares[s], [&](std::int64_t at, std::int64_t result) HWY_ATTR {
+        const Block sum = load_block(pixels + at);
+        finisher.store({hn::Add(sum.left, bias.left), hn::Add(sum.right, bias.right)}, result);
+      });
+    }
+    return;
+  }
+
+  for (std::int64_t at = 0; at < std::ssize(squares) * totals_stride; at += block_filters)
+    std::copy_n(product.rescale.wide_bias, block_filters, product.totals + at);
+  const std::int16_t* weights = product.weights;
+  for (const Pass& pass : product.passes) {
+    weights = multiply_points(product.points, pass, weights, product.sums);
+    for (std::size_t s = 0; s < squares.size(); ++s) {
+      untransform<Side>(product.sums + s * sums_stride, pixels);
+      for (std::int64_t at = 0; at < totals_stride; at += block_filters)
+        add_to_totals(pixels + at, pass.factor, product.totals + s * totals_stride + at);
+    }
+  }
+  for (std::size_t s = 0; s < squares.size(); ++s) {
+    each_pixel(squares[s], [&](std::int64_t at, std::int64_t result) HWY_ATTR {
+      finisher.store(product.totals + s * totals_stride + at, result);
+    });
+  }
+}
+
+void multiply(const WinogradProduct& product) {
+  (product.points.side == 2 ? multiply_as<2> : multiply_as<4>)(product);
+}
+
+}  // namespace
+
+const WinogradLoops* get_winograd_loops() {
+  static constexpr WinogradLoops loops = {transform, multiply};
+  return &loops;
+}
+
+}  // namespace npuscope::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npuscope::host {
+
+HWY_EXPORT(get_winograd_loops);
+
+const WinogradLoops& winograd_loops() { return *HWY_DYNAMIC_DISPATCH(get_winograd_loops)(); }
+
+}  // namespace npuscope::host
+#endif

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "devices/host/product_loops.h"
+
+// The inner loops of a 3 x 3 convolution by Winograd's method, in integers. winograd.cpp says why
+// it is exact. Offsets and strides count elements.
+
+namespace npuscope::host {
+
+/// A square of `side` x `side` output pixels, which is computed from (side + 2)^2 points.
+struct Square {
+  std::int64_t image = 0;   ///< Where the input's image starts.
+  std::int64_t y = 0;       ///< Of its first input pixel, which may be padding.
+  std::int64_t x = 0;       ///< The same.
+  std::int64_t result = 0;  ///< Of its first output pixel.
+  std::int32_t rows = 0;    ///< Those inside the output, as are the columns.
+  std::int32_t columns = 0;
+};
+
+/// An int16 is 256 x high + low + 128 for an input, and 256 x high + low for a weight, with digits
+/// of 8 bits. An int8 is its own only digit, the first.
+enum class Digit : std::uint8_t { high, low, both };
+
+/// The points of some squares in scratch memory: [digit][point][square][channel].
+struct Points {
+  int side = 2;
+  std::span<const Square> squares;
+  std::int16_t* data = nullptr;
+  std::int64_t square_stride = 0;  ///< At least the channels, rounded up to 16.
+  std::int64_t point_stride = 0;
+};
+
+/// A feature map whose tile is 16 or 32.
+struct WinogradInput {
+  const std::byte* data = nullptr;
+  Encoding encoding;
+  std::int64_t channels = 0;
+  std::int64_t tile = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+/// The convolution of one digit of some channels, and what it counts for in the whole.
+struct Pass {
+  Digit digit = Digit::high;
+  std::int64_t first_channel = 0;
+  std::int64_t pairs = 0;  ///< An even number.
+  double factor = 1;
+};
+
+/// One block of filters over some squares.
+struct WinogradProduct {
+  /// [pass][point][pair][lane][2], and then at least as many as one point has.
+  const std::int16_t* weights = nullptr;
+  std::span<const Pass> passes;  ///< Just one, unless `rescale` is wide.
+  Rescale rescale;
+  Points points;
+  std::int32_t* sums = nullptr;  ///< Scratch: a block for each point of each square.
+  double* totals = nullptr;      ///< Scratch if wide: a block for each pixel of each square.
+  Destination output;
+  std::int64_t result_row = 0;
+  std::int64_t result_column = 0;
+};
+
+struct WinogradLoops {
+  void (*transform)(const WinogradInput& input, const Points& points);
+  void (*multiply)(const WinogradProduct& product);
+};
+
+/// For the same instruction set as `product_loops`.
+const WinogradLoops& winograd_loops();
+
+}  // namespace npuscope::host
