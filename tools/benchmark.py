@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""Time npuscope, ONNX Runtime and OpenVINO by turns, and print medians and ratios as Markdown.
+
+    benchmark.py [MODEL.onnx...] [--threads 1 2] [--only NAME...] [--engines NAME...]
+
+It runs the models given, which must have one input, and seven from torchvision with random weights.
+Needs numpy, onnx, onnxruntime, openvino, nncf, torch and torchvision.
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmark_models import PROGRAM, Model, find_models
+
+# Runs so many frames after a warm-up, and gives their median in milliseconds.
+Turn = Callable[[int], float]
+# Milliseconds by engine.
+Row = dict[str, float]
+WARMUP = 2
+# The peers' idle threads spin for some time, which would slow the next engine.
+PAUSE_SECONDS = 0.1
+
+
+def timed(frame: Callable[[], object]) -> Turn:
+    def turn(frames: int) -> float:
+        times = []
+        for _ in range(WARMUP + frames):
+            start = time.perf_counter()
+            frame()
+            times.append(1000 * (time.perf_counter() - start))
+        return statistics.median(times[WARMUP:])
+
+    return turn
+
+
+def npuscope(model: Model, stage_file: Path, threads: int) -> Turn:
+    def turn(frames: int) -> float:
+        command = [PROGRAM, "run", stage_file, "--input", model.input_file(), "--no-profile"]
+        flags = ["--threads", threads, "--frames", frames, "--warmup", WARMUP]
+        outputs = ["--log-dir", model.folder / "logs", "--json", "-"]
+        words = [str(word) for word in (*command, *flags, *outputs)]
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise SystemExit(done.stderr)
+        return float(json.loads(done.stdout)["wall_ms"]["p50"])
+
+    return turn
+
+
+def onnx_runtime(model: Model, file: Path, threads: int) -> Turn:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    # Bound tensors leave next to nothing of Python in the time.
+    tensor = model.input()
+    binding = session.io_binding()
+    binding.bind_ortvalue_input(
+        session.get_inputs()[0].name, onnxruntime.OrtValue.ortvalue_from_numpy(tensor)
+    )
+    for output in session.get_outputs():
+        binding.bind_output(output.name)
+    return timed(lambda: (tensor, session.run_with_iobinding(binding)))
+
+
+def open_vino(model: Model, file: Path, threads: int) -> Turn:
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(file)
+    graph.reshape(list(model.input().shape))
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        # It would pin this process's thread, and so every engine that is started from it.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    request.set_input_tensor(openvino.Tensor(model.input()))
+    return timed(lambda: request.infer(share_outputs=True))
+
+
+ENGINES: dict[str, Callable[[Model, int], Turn]] = {
+    "int8": lambda model, n: npuscope(model, model.stage_file("generated", 8), n),
+    "int16": lambda model, n: npuscope(model, model.stage_file("generated", 16), n),
+    "float": lambda model, n: npuscope(model, model.stage_file("optimized", 8), n),
+    "ort-float": lambda model, n: onnx_runtime(model, model.onnx_file, n),
+    "ort-int8": lambda model, n: onnx_runtime(model, model.for_onnxruntime_int8(), n),
+    "ov-float": lambda model, n: open_vino(model, model.onnx_file, n),
+    "ov-int8": lambda model, n: open_vino(model, model.for_openvino_int8(), n),
+}
+# A column of ratios: one engine's time over the least of some others'.
+RATIOS = {
+    "int8 / ORT": ("int8", ["ort-float", "ort-int8"]),
+    "int8 / OV": ("int8", ["ov-float", "ov-int8"]),
+    "float / ORT": ("float", ["ort-float"]),
+    "int16 / int8": ("int16", ["int8"]),
+}
+
+
+def measure(model: Model, engines: list[str], threads: int, rounds: int, seconds: float) -> Row:
+    if model.is_quantized():
+        engines = [name for name in engines if name.endswith("int8")]
+    with contextlib.redirect_stdout(sys.stderr):
+        turns = {name: ENGINES[name](model, threads) for name in engines}
+    times: dict[str, list[float]] = {name: [] for name in engines}
+    for _ in range(rounds):
+        for name, turn in turns.items():
+            # A first turn of few frames tells how many fill the time.
+            frames = max(3, int(1000 * seconds / times[name][0])) if times[name] else 3
+            time.sleep(PAUSE_SECONDS if threads > 1 else 0)
+            times[name].append(turn(frames))
+    return {name: statistics.median(medians) for name, medians in times.items()}
+
+
+def ratios_of(row: Row) -> Row:
+    found = {}
+    for title, (engine, peers) in RATIOS.items():
+        if engine in row and any(peer in row for peer in peers):
+            found[title] = row[engine] / min(row[peer] for peer in peers if peer in row)
+    return found
+
+
+def print_line(cells: list[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_table(models: list[Model], threads: int, arguments: argparse.Namespace) -> None:
+    engines = arguments.engines
+    titles = list(ratios_of(dict.fromkeys(engines, 1.0)))
+    print_line([f"{threads} thread{'s' if threads > 1 else ''}, ms", *engines, *titles])
+    print("|---" + "|--:" * (len(engines) + len(titles)) + "|")
+    columns: dict[str, list[float]] = {title: [] for title in titles}
+    for model in models:
+        row = measure(model, engines, threads, arguments.rounds, arguments.seconds)
+        ratios = ratios_of(row)
+        for title, ratio in ratios.items():
+            columns[title].append(ratio)
+        cells = {name: f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for name, ms in row.items()}
+        cells |= {title: f"{ratio:.2f}" for title, ratio in ratios.items()}
+        print_line([model.name, *(cells.get(name, "") for name in engines + titles)])
+    for name, summary in (("Geometric mean", statistics.geometric_mean), ("Worst", max)):
+        figures = [f"**{summary(column):.2f}**" if column else "" for column in columns.values()]
+        print_line([f"**{name}**", *[""] * len(engines), *figures])
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", type=Path, help="more ONNX files")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmark"), help="keeps files")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="just these models")
+    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
+    parser.add_argument("--rounds", type=int, default=5, help="turns of each engine")
+    parser.add_argument("--seconds", type=float, default=0.2, help="the least length of a turn")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    models = find_models(arguments.models, arguments.work.resolve(), arguments.only)
+    for threads in arguments.threads:
+        print_table(models, threads, arguments)
+
+
+if __name__ == "__main__":
+    main()
