@@ -14,3 +14,5 @@ npuscope_library(devices
   PUBLIC npuscope::runtime
   PRIVATE npuscope_highway Boost::boost Sodium::sodium Threads::Threads
           $<$<PLATFORM_ID:Windows>:ws2_32> $<$<PLATFORM_ID:Windows>:mswsock>)
+
+add_subdirectory(cuda)

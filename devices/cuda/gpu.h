@@ -1,0 +1,89 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "devices/cuda/driver.h"
+#include "npuscope/runtime/device.h"
+
+namespace npuscope::cuda {
+
+/// One kernel with its arguments.
+struct Launch {
+  Function function = nullptr;
+  unsigned blocks = 0;
+  std::shared_ptr<void> arguments;
+};
+
+/// A GPU's primary context, with our kernels and one stream. Whatever it makes keeps it alive.
+/// After a DeviceError it refuses all work until it is reset.
+class Gpu : public std::enable_shared_from_this<Gpu> {
+ public:
+  /// Throws InputError if there is no such index, and DeviceError.
+  static std::shared_ptr<Gpu> open(const Driver& driver, int index);
+  explicit Gpu(const Driver& driver) : driver_(driver) {}
+  ~Gpu();
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+
+  const std::string& name() const { return name_; }
+  int multiprocessors() const { return multiprocessors_; }
+
+  /// Filled with zeros. Throws InputError if the GPU has no room.
+  std::shared_ptr<Buffer> allocate(std::size_t size_bytes);
+  /// Throws InputError for another device's buffer, or bytes that do not fit.
+  Address locate(Placement placement, std::size_t size_bytes) const;
+
+  /// These two follow what is in the stream, and block until they are done.
+  void copy_in(std::span<const std::byte> from, Address to);
+  void copy_out(Address from, std::span<std::byte> to);
+  /// Of the latest of those, with its pass through pinned memory.
+  std::chrono::nanoseconds last_copy_time();
+
+  Function find_kernel(const char* name);
+  std::shared_ptr<CUevent_st> make_event();
+  std::shared_ptr<CUgraphExec_st> make_graph(std::span<const Launch> launches);
+
+  /// These three add to the stream, and do not wait.
+  void enqueue(std::span<const Launch> launches);
+  void enqueue(GraphExec graph);
+  void enqueue(Event event);
+  void wait();
+  /// The stream must have passed both.
+  std::chrono::nanoseconds between(Event first, Event second);
+
+  /// Throws DeviceError after a fault that CUDA cannot recover from.
+  void reset();
+
+ private:
+  class Memory;
+  class Current;
+
+  void start(int index);
+  /// Runs `body` with the context current, and remembers a failure.
+  template <typename Body>
+  void use(const Body& body);
+  /// Frees a handle once the stream is idle. Nothing can be done about an error here.
+  template <typename Handle>
+  void release(Call<Handle> call, Handle handle) noexcept;
+  template <typename Handle>
+  auto owned(Call<Handle> destroy, Handle handle);
+  void launch(const Launch& launch);
+
+  Driver driver_;
+  std::string name_;
+  int multiprocessors_ = 1;
+  int device_ = 0;
+  Context context_ = nullptr;
+  Module module_ = nullptr;
+  Stream stream_ = nullptr;
+  void* pinned_ = nullptr;
+  Event copy_start_ = nullptr;
+  Event copy_end_ = nullptr;
+  std::string failure_;
+};
+
+}  // namespace npuscope::cuda

@@ -1,0 +1,285 @@
+// The planner, and the hard ops that have no products.
+
+#include "devices/cuda/planner.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "graph/errors.h"
+#include "graph/npu.h"
+#include "graph/ops/selection.h"
+
+namespace npuscope::cuda {
+namespace {
+
+/// The bytes of the widest access to a tensor: a quad of int16.
+constexpr Address tensor_alignment = 8;
+
+std::int64_t count_values(std::span<const Op> ops) {
+  std::int64_t count = 0;
+  for (const Op& op : ops)
+    count += std::ssize(op.inputs) + std::ssize(op.outputs) + count_values(op.body);
+  return count;
+}
+
+Map shaped(Map map, AxisSplit split, std::int64_t tile) {
+  map.channels = narrow(split.size);
+  map.blocks = narrow(ceil_div(split.size, tile));
+  map.pixels = narrow(split.inner);
+  map.tile_bits = std::countr_zero(static_cast<std::uint64_t>(tile));
+  return map;
+}
+
+std::int64_t outer_stride(const Map& map) {
+  return std::int64_t{map.blocks} * map.pixels << map.tile_bits;
+}
+
+std::int64_t channel_offset(const Map& map, std::int64_t channel) {
+  const std::int64_t tile = std::int64_t{1} << map.tile_bits;
+  return channel / tile * map.pixels * tile + channel % tile;
+}
+
+/// For each place over the axes in [begin, end), in order, its offset in a tensor of `shape`.
+/// `entries(axis)` lists the entries of an axis, and a step of the last axis costs `unit`.
+template <typename Entries>
+std::vector<int> offsets_over(const Shape& shape, int begin, int end, std::int64_t unit,
+                              const Entries& entries) {
+  std::vector<int> offsets = {0};
+  for (int axis = begin; axis < end; ++axis) {
+    const std::int64_t stride = product(shape, axis + 1, end) * unit;
+    const Ints along = entries(axis);
+    for (const int offset : std::exchange(offsets, {})) {
+      for (const std::int64_t entry : along) offsets.push_back(narrow(offset + entry * stride));
+    }
+  }
+  return offsets;
+}
+
+Ints counting(std::int64_t first, std::int64_t step, std::int64_t count) {
+  Ints numbers(count);
+  for (std::int64_t i = 0; i < count; ++i) numbers[i] = first + i * step;
+  return numbers;
+}
+
+Operand operand_of(Planner& planner, const OpView& view, std::size_t index, ValueId carried) {
+  const ValueId id = view.op.inputs[index];
+  if (id == carried) return {Operand::Kind::carried, {.grid = grid_of(view.input(index))}};
+  const TensorType& whole = view.output();
+  const Shape shape = with_rank(view.shape(index), whole.rank());
+  Operand operand{Operand::Kind::aligned, planner.map_of(id)};
+  if (!view.is_constant(index) && shape == whole.shape) return operand;
+
+  const int axis = whole.layout.axis;
+  operand.kind = view.is_constant(index) ? Operand::Kind::constant : Operand::Kind::broadcast;
+  if (view.is_constant(index)) operand.map = shaped(operand.map, split_at(shape, axis), 1);
+  const auto entries = [&](int i) { return counting(0, shape[i] == 1 ? 0 : 1, whole.shape[i]); };
+  operand.outer_offsets =
+      planner.upload(offsets_over(shape, 0, axis, outer_stride(operand.map), entries));
+  operand.pixel_offsets = planner.upload(
+      offsets_over(shape, axis + 1, whole.rank(), 1 << operand.map.tile_bits, entries));
+  return operand;
+}
+
+Step step_of(Planner& planner, const OpView& view, ValueId carried) {
+  using Kind = Step::Kind;
+  static const std::map<std::string_view, Kind> kinds = {
+      {"Add", Kind::add}, {"Lookup", Kind::lookup}, {"Max", Kind::max}, {"Min", Kind::min},
+      {"Mul", Kind::mul}, {"PRelu", Kind::prelu},   {"Sub", Kind::sub}};
+  Step step{
+      kinds.at(view.op.type), operand_of(planner, view, 0, carried), {}, grid_of(view.output())};
+  step.right = step.kind == Kind::lookup ? Operand{.map = planner.map_of(view.op.inputs[1])}
+                                         : operand_of(planner, view, 1, carried);
+  return step;
+}
+
+void plan_pool(Planner& planner, const OpView& view, const Sink& sink) {
+  const Window window = with_rank(pool_window(view), 2);
+  const auto divisors = [&](const WindowAxis& axis) {
+    std::vector<int> counts(axis.output);
+    for (std::int64_t i = 0; i < axis.output; ++i)
+      counts[i] = narrow(axis.taps_inside(i, view.op.get_int("count_include_pad") != 0));
+    return planner.upload(counts);
+  };
+  planner.add(Pool{quad_count(sink.to), sink, planner.map_of(view.op.inputs[0]),
+                   slide_of(window[0]), slide_of(window[1]), view.op.type == "MaxPool",
+                   divisors(window[0]), divisors(window[1])});
+}
+
+void plan_selection(Planner& planner, const OpView& view, const Selection& selection,
+                    ValueId output) {
+  const TensorType& source = view.input(selection.input);
+  const TensorType& target = view.output(selection.output);
+  const auto is_empty = [](const AxisSelection& axis) { return axis.source.empty(); };
+  if (std::ranges::any_of(selection.axes, is_empty)) return;
+  Select kernel{0, planner.map_of(view.op.inputs[selection.input]), planner.map_of(output),
+                source.dtype != target.dtype || source.quantization != target.quantization};
+  kernel.to.grid = grid_of(target);
+
+  const auto moves_over = [&](int begin, int end, std::int64_t from_unit, std::int64_t to_unit) {
+    const std::vector<int> from = offsets_over(source.shape, begin, end, from_unit,
+                                               [&](int i) { return selection.axes[i].source; });
+    const std::vector<int> to = offsets_over(target.shape, begin, end, to_unit, [&](int i) {
+      return counting(selection.axes[i].begin, 1, std::ssize(selection.axes[i].source));
+    });
+    std::vector<Select::Move> moves(from.size());
+    for (std::size_t i = 0; i < moves.size(); ++i) moves[i] = {from[i], to[i]};
+    return planner.upload(moves);
+  };
+  const int axis = target.layout.axis;
+  const std::int64_t tile = target.layout.tile;
+  kernel.outers = moves_over(0, axis, outer_stride(kernel.from), outer_stride(kernel.to));
+  kernel.pixels = moves_over(axis + 1, target.rank(), source.layout.tile, tile);
+
+  const auto& [begin, channels] = selection.axes[axis];
+  const std::int64_t skipped = begin % tile;
+  std::vector<Quad> sources(round_up(skipped + std::ssize(channels), tile) / 4, {{-1, -1, -1, -1}});
+  for (std::int64_t i = 0; i < std::ssize(channels); ++i) {
+    sources[(skipped + i) / 4].at[(skipped + i) % 4] =
+        narrow(channel_offset(kernel.from, channels[i]));
+  }
+  kernel.sources = planner.upload(sources);
+  kernel.first_channel = narrow(begin - skipped);
+  kernel.count = narrow(std::ssize(sources) * kernel.outers.count * kernel.pixels.count);
+  planner.add(kernel);
+}
+
+using Head = void (*)(Planner&, const OpView&, const Sink&);
+
+/// For an op whose kernel takes pointwise ops in.
+Head find_head(const Op& op) {
+  static const std::map<std::string_view, Head> heads = {{"AveragePool", plan_pool},
+                                                         {"Conv", plan_convolution},
+                                                         {"ConvTranspose", plan_convolution},
+                                                         {"MatMul", plan_matmul},
+                                                         {"MaxPool", plan_pool}};
+  const auto found = heads.find(op.type);
+  return found == heads.end() ? nullptr : found->second;
+}
+
+/// A step that reads a tensor of the output's size, and changes nothing.
+Step reading(const Map& map) { return {Step::Kind::copy, {Operand::Kind::aligned, map}}; }
+
+}  // namespace
+
+int narrow(std::int64_t number) {
+  // Kernels add up to two such numbers.
+  require(std::abs(number) < 1 << 30, "it is too large for cuda://, which counts in 32 bits");
+  return static_cast<int>(number);
+}
+
+Slide slide_of(const WindowAxis& axis) {
+  narrow((axis.output - 1) * axis.stride + axis.span());
+  return {narrow(axis.input),  narrow(axis.output),   narrow(axis.kernel),
+          narrow(axis.stride), narrow(axis.dilation), narrow(axis.pad_begin)};
+}
+
+Grid grid_of(const TensorType& type) {
+  Grid grid{element_bytes(type.dtype) == 2};
+  if (type.quantization) {
+    grid.scale = type.quantization->scale();
+    grid.zero_point = type.quantization->zero_point;
+  }
+  return grid;
+}
+
+int quad_count(const Map& map) { return map.memory.size_bytes / (map.grid.is_int16 ? 8 : 4); }
+
+Planner::Planner(std::shared_ptr<Gpu> gpu, const Segment& segment)
+    : gpu_(std::move(gpu)), network_(segment.network), placements_(segment.placements) {
+  table_ = reserve<Address>(1 + count_values(segment.ops));
+}
+
+Address Planner::keep(std::size_t size_bytes) {
+  return gpu_->locate({buffers_.emplace_back(gpu_->allocate(size_bytes)).get()}, size_bytes);
+}
+
+Array<Address> Planner::entry(std::size_t index) const {
+  return {table_.address + index * sizeof(Address), 1};
+}
+
+Movable Planner::memory_of(ValueId id) {
+  const Value& value = network_.value(id);
+  const std::size_t size_bytes = value.type.storage_bytes();
+  const int size = narrow(static_cast<std::int64_t>(size_bytes));
+  const auto [found, is_new] = entries_.try_emplace(id, addresses_.size());
+  if (!is_new) return {entry(found->second), size};
+
+  Address& address = addresses_.emplace_back();
+  if (value.constant) {
+    address = keep(size_bytes);
+    gpu_->copy_in(value.constant->bytes(), address);
+  } else if (std::ranges::count(network_.inputs(), id) +
+                 std::ranges::count(network_.outputs(), id) >
+             0) {
+    ports_.push_back({id, found->second, size_bytes});
+  } else {
+    address = gpu_->locate(placements_[id], size_bytes);
+    require(address % tensor_alignment == 0, "value '{}' is not aligned", value.name);
+  }
+  return {entry(found->second), size};
+}
+
+Map Planner::map_of(ValueId id) {
+  const TensorType& type = network_.type(id);
+  const Map map{memory_of(id), grid_of(type)};
+  if (type.layout.is_dense()) return map;
+  return shaped(map, split_at(type.shape, type.layout.axis), type.layout.tile);
+}
+
+Movable Planner::scratch(std::int64_t size_bytes) {
+  scratch_bytes_ = std::max(scratch_bytes_, size_bytes);
+  return {entry(0), narrow(size_bytes)};
+}
+
+void Planner::finish() {
+  if (scratch_bytes_ > 0) addresses_[0] = keep(scratch_bytes_);
+}
+
+void Planner::update_addresses() {
+  for (const Port& port : ports_) {
+    const Address address = gpu_->locate(placements_[port.value], port.size_bytes);
+    if (std::exchange(addresses_[port.entry], address) != address) is_stale_ = true;
+  }
+  if (is_stale_) gpu_->copy_in(std::as_bytes(std::span(addresses_)), table_.address);
+  is_stale_ = false;
+}
+
+void plan_hard_op(Planner& planner, const OpView& view) {
+  const std::span<const Op> parts =
+      view.op.body.empty() ? std::span(&view.op, 1) : std::span(view.op.body);
+  const OpView first{view.network, parts[0]};
+  Sink sink{grid_of(first.output()), planner.map_of(view.op.outputs[0])};
+  Head head = find_head(first.op);
+
+  // All the parts of a HardOp work in the memory of its output.
+  std::vector<Step> steps;
+  if (is_selection(first.op)) {
+    if (first.op.type == "Pad") planner.add(Pointwise{quad_count(sink.to), sink});
+    for (const Selection& selection : selections(first))
+      plan_selection(planner, first, selection, view.op.outputs[selection.output]);
+    if (parts.size() == 1) return;
+    steps.push_back(reading(sink.to));
+  } else if (first.op.type == "Reshape") {
+    steps.push_back(reading(planner.map_of(first.op.inputs[0])));
+  } else if (head == nullptr) {
+    steps.push_back(step_of(planner, first, no_value));
+  }
+  for (std::size_t i = 1; i < parts.size(); ++i)
+    steps.push_back(step_of(planner, {view.network, parts[i]}, parts[i - 1].outputs[0]));
+
+  const auto flush = [&] {
+    if (head != nullptr) return std::exchange(head, nullptr)(planner, first, sink);
+    planner.add(Pointwise{quad_count(sink.to), sink});
+  };
+  for (const Step& step : steps) {
+    if (sink.step_count == Sink::most_steps) {
+      flush();
+      sink.steps[0] = reading(sink.to);
+      sink.step_count = 1;
+    }
+    sink.steps[sink.step_count++] = step;
+  }
+  flush();
+}
+
+}  // namespace npuscope::cuda

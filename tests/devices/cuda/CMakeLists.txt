@@ -1,0 +1,34 @@
+if(NOT NPUSCOPE_CUDA_PTX OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  return()
+endif()
+set(CUDAToolkit_NVCC_EXECUTABLE ${NPUSCOPE_NVCC} CACHE FILEPATH "")
+find_package(CUDAToolkit 12.8 QUIET)
+if(NOT CUDAToolkit_FOUND)
+  message(STATUS "The tests of cuda:// need the headers of CUDA 12.8 or later, and are left out")
+  return()
+endif()
+
+add_library(npuscope_cuda_stand_in SHARED stand_in.cpp)
+npuscope_configure(npuscope_cuda_stand_in)
+# Kernels read one tensor as numbers of several widths.
+target_compile_options(npuscope_cuda_stand_in PRIVATE -fno-strict-aliasing)
+target_include_directories(npuscope_cuda_stand_in SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(npuscope_cuda_stand_in
+                           INTERFACE NPUSCOPE_CUDA_STAND_IN="$<TARGET_FILE:npuscope_cuda_stand_in>")
+set_target_properties(npuscope_cuda_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+add_library(npuscope_cuda_kernel_tests OBJECT kernels_test.cpp)
+npuscope_configure(npuscope_cuda_kernel_tests)
+target_compile_options(npuscope_cuda_kernel_tests PRIVATE -O0)
+target_link_libraries(npuscope_cuda_kernel_tests PUBLIC npuscope_test_networks GTest::gtest)
+
+npuscope_test(cuda SOURCES device_test.cpp
+              LINK npuscope_cuda_kernel_tests npuscope_cuda_stand_in npuscope::onnx)
+target_compile_definitions(cuda_test PRIVATE
+                           NPUSCOPE_CUDA_STUB="${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so")
+
+# The assembler that the driver has too: it must take the PTX, and keep all in registers.
+get_filename_component(nvcc_folder ${NPUSCOPE_NVCC} DIRECTORY)
+add_test(NAME CudaPtx.AssemblesWithoutSpills
+         COMMAND ${nvcc_folder}/ptxas -arch=sm_90 --warn-on-spills --warn-on-local-memory-usage
+                 --warning-as-error ${NPUSCOPE_CUDA_PTX} -o kernels.cubin)

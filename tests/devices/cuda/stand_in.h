@@ -1,0 +1,25 @@
+#pragma once
+
+// A library with the entry points of NVIDIA's driver, which runs our kernels on the CPU. It has two
+// GPUs. Work in a stream is done only when it is waited for, fresh memory holds garbage, and any
+// misuse of the API ends the process with a message. One thread at a time may call it.
+
+namespace npuscope::cuda::stand_in {
+
+struct State {
+  /// That many calls on, one fails. Calls that free something do not count. 0 is never.
+  int calls_until_failure = 0;
+  /// The next kernel faults. As on a GPU, all calls fail from then on, until the context is gone.
+  bool next_kernel_faults = false;
+  int gpu_count = 2;
+
+  int live_objects = 0;
+  int kernel_launches = 0;  ///< Not counting those of graphs.
+  int graph_launches = 0;
+  int waits = 0;
+  int copies = 0;
+};
+
+State& state();
+
+}  // namespace npuscope::cuda::stand_in
