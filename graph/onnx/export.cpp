@@ -1,0 +1,445 @@
+// Every quantized op becomes its float op between DequantizeLinear and QuantizeLinear, which is the
+// pattern that providers fuse.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "graph/constants.h"
+#include "graph/errors.h"
+#include "graph/files.h"
+#include "graph/numbers.h"
+#include "graph/onnx/export_functions.h"
+#include "graph/onnx/export_graph.h"
+#include "graph/ops/resampling.h"
+#include "graph/ops/selection.h"
+#include "graph/ops/window.h"
+#include "npuscope/graph/icraft.h"
+#include "npuscope/graph/onnx_export.h"
+
+namespace npuscope::onnx {
+namespace {
+
+/// An attribute of ours that is an input in ONNX.
+struct MovedAttribute {
+  const char* name;
+  std::size_t input;
+  bool is_scalar = false;
+};
+
+std::vector<MovedAttribute> moved_attributes(const std::string& type) {
+  static const std::map<std::string_view, std::vector<MovedAttribute>> table = {
+      {"AffineGrid", {{"size", 1}}},
+      {"Clip", {{"min", 1, true}, {"max", 2, true}}},
+      {"CumSum", {{"axis", 1, true}}},
+      {"Expand", {{"shape", 1}}},
+      {"Pad", {{"pads", 1}, {"axes", 3}}},
+      {"Reduce", {{"axes", 1}}},
+      {"Reshape", {{"shape", 1}}},
+      {"Resize", {{"roi", 1}, {"scales", 2}, {"sizes", 3}}},
+      {"Slice", {{"starts", 1}, {"ends", 2}, {"axes", 3}, {"steps", 4}}},
+      {"Split", {{"split", 1}}},
+      {"Tile", {{"repeats", 1}}},
+      {"TopK", {{"k", 1}}},
+      {"Trilu", {{"k", 1, true}}}};
+  const auto found = table.find(type.starts_with("Reduce") ? "Reduce" : type);
+  return found == table.end() ? std::vector<MovedAttribute>() : found->second;
+}
+
+std::int64_t least_opset(std::string_view type) {
+  if (type == "RMSNormalization") return 23;
+  constexpr std::array newer = {"AffineGrid", "Gelu", "GridSample", "GroupNormalization"};
+  return std::ranges::count(newer, type) > 0 ? 21 : 19;
+}
+
+/// An op on its way to becoming a node. Its inputs are in float, if they were quantized.
+struct Draft {
+  OpView view;
+  std::string type;
+  Strings inputs;
+  Attributes attributes;
+};
+
+class Exporter {
+ public:
+  explicit Exporter(const Network& network)
+      : network_(network),
+        graph_(network.name),
+        stored_(network.values.size()),
+        reals_(network.values.size()) {}
+
+  std::string run() {
+    name_ports();
+    for (const Op& op : network_.ops) {
+      name_ = op.name.empty() ? op.type : op.name;
+      if (op.kind != OpKind::io) with_context(describe(op), [&] { add({network_, op}); });
+    }
+    for (const auto& [name, id] : outputs_) {
+      if (stored(id) != name) graph_.add_node("Identity", name, {stored(id)}, {name});
+      graph_.add_output(name, network_.type(id));
+    }
+    return graph_.bytes();
+  }
+
+  const Strings& warnings() const { return warnings_; }
+
+ private:
+  void name_ports() {
+    std::map<std::string, ValueId> ports;
+    for (const ValueId id : network_.inputs()) {
+      ports[stored_[id] = graph_.new_name(network_.value(id).name)] = id;
+      graph_.add_input(stored_[id], network_.type(id));
+    }
+    const Strings names = network_.output_names();
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const ValueId id = network_.outputs()[i];
+      const bool is_named = ports.contains(names[i]) && ports[names[i]] == id;
+      const std::string name = is_named ? names[i] : graph_.new_name(names[i]);
+      ports[name] = id;
+      if (stored_[id].empty() && !network_.value(id).constant) stored_[id] = name;
+      outputs_.emplace_back(name, id);
+    }
+  }
+
+  /// The tensor that holds the value's numbers as they are stored.
+  const std::string& stored(ValueId id) {
+    const Value& value = network_.value(id);
+    std::string& name = stored_[id];
+    if (!name.empty()) return name;
+    const std::string wanted = value.name + (value.type.quantization ? "_quantized" : "");
+    return name = value.constant ? graph_.add_constant(wanted, value.type.dtype, value.type.shape,
+                                                       value.constant->bytes())
+                                 : graph_.new_name(wanted);
+  }
+
+  /// QuantizeLinear or DequantizeLinear.
+  void convert(const char* type, const std::string& from, const std::string& to,
+               const TensorType& quantized) {
+    const auto& [scales, zero_point, axis] = *quantized.quantization;
+    const Shape shape = scales.size() == 1 ? Shape() : Shape{std::ssize(scales)};
+    Strings& grid = grids_[{quantized.dtype, zero_point, scales}];
+    if (grid.empty()) {
+      const Constant zeros = make_constant(quantized.dtype, Ints(scales.size(), zero_point));
+      grid = {graph_.add_constant(to + "_scale", shape, scales),
+              graph_.add_constant(to + "_zero_point", quantized.dtype, shape, zeros.bytes())};
+    }
+    if (quantized.dtype == DType::int16) graph_.need_opset(21);
+    graph_.add_node(type, to + "_" + type, {from, grid[0], grid[1]}, {to},
+                    shape.empty() ? Attributes() : Attributes{{"axis", std::int64_t{axis}}});
+  }
+
+  std::string dequantized(const std::string& from, const TensorType& type) {
+    std::string to = graph_.new_name(from + "_float");
+    convert("DequantizeLinear", from, to, type);
+    return to;
+  }
+
+  /// ONNX has no int64 bias. One that int32 cannot hold, as at 16 bits, is given in float.
+  std::string real_bias(const Value& bias) {
+    const Ints numbers = ints_of(bias);
+    TensorType type = bias.type;
+    type.dtype = DType::int32;
+    if (std::ranges::all_of(numbers, [](auto x) { return x == saturate_cast<std::int32_t>(x); })) {
+      return dequantized(graph_.add_constant(bias.name + "_quantized", type.dtype, type.shape,
+                                             make_constant(type.dtype, numbers).bytes()),
+                         type);
+    }
+    const Floats& scales = type.quantization->scales;
+    Floats reals(numbers.size());
+    for (std::size_t i = 0; i < reals.size(); ++i)
+      reals[i] = saturate_cast<float>(static_cast<double>(numbers[i]) * scales[i % scales.size()]);
+    return graph_.add_constant(bias.name, type.shape, reals);
+  }
+
+  const std::string& real(ValueId id) {
+    const Value& value = network_.value(id);
+    if (!value.type.quantization) return stored(id);
+    if (reals_[id].empty()) {
+      reals_[id] =
+          value.type.dtype == DType::int64 ? real_bias(value) : dequantized(stored(id), value.type);
+    }
+    return reals_[id];
+  }
+
+  /// A node that does part of the current op's work.
+  std::string emit(const std::string& type, Strings inputs, const Attributes& attributes = {}) {
+    std::string result = graph_.new_name(name_ + "_" + type);
+    graph_.need_opset(least_opset(type));
+    graph_.add_node(type, name_, std::move(inputs), {result}, attributes);
+    return result;
+  }
+
+  std::string list(const Ints& values) {
+    return graph_.add_constant(name_ + "_ints", {std::ssize(values)}, values);
+  }
+
+  /// Shows a provider that numbers which were only moved still lie on the grid of `type`.
+  std::string rounded(const std::string& from, const TensorType& type) {
+    if (!type.quantization) return from;
+    const std::string to = graph_.new_name(from + "_quantized");
+    convert("QuantizeLinear", from, to, type);
+    return dequantized(to, type);
+  }
+
+  void add(const OpView& view) {
+    const Op& op = view.op;
+    require(op.kind == OpKind::cpu, "ONNX has no such op");
+    if (op.type == "Quantize")
+      return convert("QuantizeLinear", real(op.inputs[0]), stored(op.outputs[0]), view.output());
+    if (op.type == "Dequantize")
+      return convert("DequantizeLinear", stored(op.inputs[0]), stored(op.outputs[0]),
+                     view.input(0));
+    if (op.type == "Lookup") return add_lookup(view);
+
+    Draft draft{view, op.type, {}, op.attributes};
+    for (const ValueId id : op.inputs) draft.inputs.push_back(id == no_value ? "" : real(id));
+    static const std::map<std::string_view, void (Exporter::*)(Draft&)> adapters = {
+        {"AveragePool", &Exporter::adapt_pool},
+        {"Concat", &Exporter::adapt_concat},
+        {"Conv", &Exporter::adapt_convolution},
+        {"Convert", &Exporter::adapt_convert},
+        {"CumSum", &Exporter::adapt_cum_sum},
+        {"DequantizeLinear", &Exporter::adapt_rounding},
+        {"GridSample", &Exporter::adapt_grid_sample},
+        {"GroupNormalization", &Exporter::adapt_group_norm},
+        {"Hardmax", &Exporter::adapt_softmax},
+        {"LogSoftmax", &Exporter::adapt_softmax},
+        {"MatMul", &Exporter::adapt_matmul},
+        {"Pad", &Exporter::adapt_pad},
+        {"QuantizeLinear", &Exporter::adapt_rounding},
+        {"Reshape", &Exporter::adapt_reshape},
+        {"Resize", &Exporter::adapt_resize},
+        {"Shuffle", &Exporter::adapt_shuffle},
+        {"Softmax", &Exporter::adapt_softmax}};
+    if (const auto adapter = adapters.find(op.type); adapter != adapters.end())
+      (this->*adapter->second)(draft);
+    finish(draft);
+  }
+
+  void move_to_input(Draft& draft, const MovedAttribute& moved) {
+    const auto entry = draft.attributes.extract(moved.name);
+    if (entry.empty()) return;
+    draft.inputs.resize(std::max(draft.inputs.size(), moved.input + 1));
+    const std::string name = name_ + "_" + moved.name;
+    const auto constant = [&]<typename T>(const T& value) -> std::string {
+      if constexpr (std::is_arithmetic_v<T>) {
+        return graph_.add_constant(name, Shape(moved.is_scalar ? 0 : 1, 1), std::vector{value});
+      } else if constexpr (std::is_same_v<T, Ints> || std::is_same_v<T, Floats>) {
+        // An empty list of these is as good as none.
+        if (value.empty() && (draft.type == "Resize" || draft.type.starts_with("Reduce")))
+          return "";
+        return graph_.add_constant(name, {std::ssize(value)}, value);
+      } else {
+        fail("attribute '{}' must be numbers", moved.name);
+      }
+    };
+    draft.inputs[moved.input] = std::visit(constant, entry.mapped());
+  }
+
+  void finish(Draft& draft) {
+    for (const MovedAttribute& moved : moved_attributes(draft.type)) move_to_input(draft, moved);
+    std::erase_if(draft.attributes, [](const auto& entry) {
+      return entry.second == Attribute(Ints()) || entry.second == Attribute("");
+    });
+    const std::vector<ValueId>& ids = draft.view.op.outputs;
+    Strings results;
+    for (const ValueId id : ids) {
+      const Value& value = network_.value(id);
+      results.push_back(value.type.quantization ? graph_.new_name(value.name) : stored(id));
+    }
+    // ONNX does not let these be left out.
+    const std::size_t needed = draft.type == "TopK" ? 2 : draft.type.starts_with("Dynamic") ? 3 : 0;
+    while (results.size() < needed) results.push_back(graph_.new_name(name_ + "_unused"));
+    graph_.need_opset(least_opset(draft.type));
+    graph_.add_node(draft.type, name_, draft.inputs, results, draft.attributes);
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (draft.view.output(i).quantization)
+        convert("QuantizeLinear", results[i], stored(ids[i]), draft.view.output(i));
+    }
+  }
+
+  void add_lookup(const OpView& view) {
+    const Op& op = view.op;
+    if (const auto steps = recognize_table(view)) {
+      std::string result = real(op.inputs[0]);
+      for (const FunctionStep& step : *steps) {
+        Strings inputs = {result};
+        if (step.takes_argument) inputs.push_back(real(op.inputs[0]));
+        for (const float scalar : step.scalars)
+          inputs.push_back(graph_.add_constant(name_ + "_scalar", {}, Floats{scalar}));
+        result = emit(step.type, inputs, step.attributes);
+      }
+      return convert("QuantizeLinear", result, stored(op.outputs[0]), view.output());
+    }
+    warnings_.push_back(fmt::format(
+        "{} is no usual activation, and is exported as a Gather from its table", describe(op)));
+    const std::vector middle = {static_cast<std::int32_t>(view.shape(1)[0] / 2)};
+    const std::string wide = emit("Cast", {stored(op.inputs[0])}, {{"to", code_of(DType::int32)}});
+    const std::string index =
+        emit("Add", {wide, graph_.add_constant(name_ + "_middle", {}, middle)});
+    graph_.add_node("Gather", name_, {stored(op.inputs[1]), index}, {stored(op.outputs[0])});
+  }
+
+  /// Ends the draft so far, and makes it the Reshape of that to the op's output.
+  void then_reshape(Draft& draft) {
+    draft.inputs = {rounded(emit(draft.type, draft.inputs, draft.attributes), draft.view.output())};
+    draft.type = "Reshape";
+    draft.attributes = {{"shape", draft.view.output().shape}};
+    adapt_reshape(draft);
+  }
+
+  void adapt_matmul(Draft& draft) {
+    const OpView& view = draft.view;
+    const bool is_transposed = view.op.get_int("transB") != 0;
+    const bool has_bias = view.op.has_input(2);
+    draft.attributes.clear();
+    // Gemm is the one product whose bias is added before the rounding.
+    if (view.rank(1) == 2 && (has_bias || is_transposed) && view.dtype() == DType::float32) {
+      draft.type = "Gemm";
+      draft.attributes["transB"] = std::int64_t{is_transposed};
+      if (view.rank() == 2) return;
+      const Shape matrix = {product(view.shape(), 0, view.rank() - 1), view.shape().back()};
+      draft.inputs[0] = rounded(emit("Reshape", {draft.inputs[0], list(matrix)}), view.input(0));
+      return then_reshape(draft);
+    }
+    if (is_transposed && view.rank(1) > 2) {
+      Ints order(view.rank(1));
+      std::iota(order.begin(), order.end(), 0);
+      std::swap(order.end()[-1], order.end()[-2]);
+      draft.inputs[1] =
+          rounded(emit("Transpose", {draft.inputs[1]}, {{"perm", order}}), view.input(1));
+    }
+    if (!has_bias) return;
+    draft.type = "Add";
+    draft.inputs = {emit("MatMul", {draft.inputs[0], draft.inputs[1]}), draft.inputs[2]};
+  }
+
+  void adapt_softmax(Draft& draft) {
+    draft.attributes.erase("flatten");
+    const AxisSplit split = split_at(draft.view.shape(), draft.view.axis(-1));
+    if (draft.view.op.get_int("flatten") == 0 || split.inner == 1) return;
+    draft.inputs = {
+        emit("Reshape", {draft.inputs[0], list({split.outer, split.size * split.inner})})};
+    draft.attributes.clear();
+    then_reshape(draft);
+  }
+
+  /// Two of our ways to find the nearest neighbour are those of old opsets, and are spelled out.
+  void adapt_resize(Draft& draft) {
+    const Op& op = draft.view.op;
+    bool is_old = op.get_string("coordinate_transformation_mode") == "tf_half_pixel_for_nn";
+    require(!is_old || picks_nearest(op), "ONNX no longer has tf_half_pixel_for_nn");
+    if (op.get_string("nearest_mode") == "by_scale") {
+      draft.attributes["nearest_mode"] = "floor";
+      for (const ResizeAxis& axis : resize_axes(draft.view)) is_old = is_old || axis.scale < 1;
+    }
+    if (!is_old || !picks_nearest(op)) return;
+    const Selection selection = selections(draft.view)[0];
+    draft.type = "Identity";
+    draft.attributes.clear();
+    const std::vector<ResizeAxis> axes = resize_axes(draft.view);
+    for (std::int64_t axis = 0; axis < std::ssize(axes); ++axis) {
+      if (!axes[axis].changes()) continue;
+      if (draft.type == "Gather")
+        draft.inputs = {
+            rounded(emit("Gather", draft.inputs, draft.attributes), draft.view.input(0))};
+      draft.type = "Gather";
+      draft.inputs.push_back(list(selection.axes[axis].source));
+      draft.attributes["axis"] = axis;
+    }
+  }
+
+  void adapt_group_norm(Draft& draft) {
+    Ints groups(draft.view.shape()[1]);
+    if (draft.view.shape(1)[0] == std::ssize(groups)) return;
+    for (std::int64_t c = 0; c < std::ssize(groups); ++c)
+      groups[c] = c * draft.view.shape(1)[0] / std::ssize(groups);
+    for (const int i : {1, 2}) draft.inputs[i] = emit("Gather", {draft.inputs[i], list(groups)});
+  }
+
+  void adapt_rounding(Draft& draft) {
+    const bool quantizes = draft.type == "QuantizeLinear";
+    const DType dtype = quantizes ? draft.view.output().dtype : draft.view.input(0).dtype;
+    draft.attributes.erase("to");
+    if (quantizes && !draft.view.op.has_input(2)) {
+      const Shape& shape = draft.view.shape(1);
+      const Constant zeros = make_constant(dtype, Ints(element_count(shape)));
+      draft.inputs.resize(2);
+      draft.inputs.push_back(graph_.add_constant(name_ + "_zero", dtype, shape, zeros.bytes()));
+    }
+    if (element_bytes(dtype) == 2 || draft.attributes.contains("block_size")) graph_.need_opset(21);
+  }
+
+  void adapt_shuffle(Draft& draft) {
+    draft.type = "Gather";
+    draft.inputs.push_back(list(draft.view.op.get_ints("indices")));
+    draft.attributes = {{"axis", std::int64_t{1}}};
+  }
+
+  /// Not every provider takes automatic padding.
+  void adapt_convolution(Draft& draft) {
+    const Window window = conv_shape(draft.view).window;
+    Ints pads;
+    for (const WindowAxis& axis : window) pads.push_back(axis.pad_begin);
+    for (const WindowAxis& axis : window) pads.push_back(axis.pad_end);
+    draft.attributes.erase("auto_pad");
+    draft.attributes["pads"] = pads;
+  }
+
+  void adapt_pool(Draft& draft) {
+    const auto is_whole = [](const WindowAxis& axis) {
+      return axis.kernel == axis.input && axis.dilation == 1 && axis.pad_begin + axis.pad_end == 0;
+    };
+    if (!std::ranges::all_of(pool_window(draft.view), is_whole)) return;
+    draft.type = "GlobalAveragePool";
+    draft.attributes.clear();
+  }
+
+  void adapt_concat(Draft& draft) { draft.attributes["axis"] = std::int64_t{draft.view.axis(1)}; }
+
+  void adapt_cum_sum(Draft& draft) { draft.attributes["axis"] = std::int64_t{draft.view.axis(0)}; }
+
+  void adapt_convert(Draft& draft) {
+    draft.type = "Cast";
+    draft.attributes = {{"to", code_of(draft.view.output().dtype)}};
+  }
+
+  void adapt_grid_sample(Draft& draft) {
+    const std::string mode = draft.view.op.get_string("mode");
+    if (mode.starts_with("bi")) draft.attributes["mode"] = mode.substr(2);
+  }
+
+  void adapt_pad(Draft& draft) { draft.inputs.insert(draft.inputs.begin() + 1, ""); }
+
+  void adapt_reshape(Draft& draft) {
+    draft.attributes["shape"] = draft.view.output().shape;
+    if (element_count(draft.view.shape()) == 0) draft.attributes["allowzero"] = std::int64_t{1};
+  }
+
+  const Network& network_;
+  GraphWriter graph_;
+  std::string name_;  ///< The current op's.
+  Strings stored_;    ///< By ValueId, as is the next.
+  Strings reals_;
+  /// The names of each scale and zero point.
+  std::map<std::tuple<DType, std::int32_t, Floats>, Strings> grids_;
+  std::vector<std::pair<std::string, ValueId>> outputs_;
+  Strings warnings_;
+};
+
+}  // namespace
+}  // namespace npuscope::onnx
+
+namespace npuscope {
+
+Strings write_onnx(const Network& network, const std::filesystem::path& path) {
+  require(!is_icraft(network), "cannot export '{}' before it is made runnable", network.name);
+  require(network.stage <= Stage::quantized,
+          "cannot export '{}', which is past the quantized stage", network.name);
+  validate(network);
+  onnx::Exporter exporter(network);
+  write_file(path, with_context("cannot export " + to_utf8(path), [&] { return exporter.run(); }));
+  return exporter.warnings();
+}
+
+}  // namespace npuscope
