@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/builder.h"
@@ -34,10 +35,10 @@ Op make_hard_op(std::vector<Op> body) {
           .kind = OpKind::hard,
           .outputs = body.back().outputs};
   ValueId carried = no_value;
+  std::unordered_set<ValueId> known;
   for (const Op& part : body) {
     for (const ValueId id : part.inputs) {
-      if (id != no_value && id != carried && std::ranges::count(hard.inputs, id) == 0)
-        hard.inputs.push_back(id);
+      if (id != no_value && id != carried && known.insert(id).second) hard.inputs.push_back(id);
     }
     merge_origins(hard, part);
     carried = part.outputs[0];

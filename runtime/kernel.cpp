@@ -1,6 +1,7 @@
 #include "runtime/kernel.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "graph/errors.h"
 #include "runtime/placement.h"
@@ -105,6 +106,19 @@ std::unique_ptr<Program> make_kernel_program(
 }
 
 std::shared_ptr<Buffer> InProcessDevice::allocate(std::size_t size_bytes) {
+  // Linux grants more than it has, and kills the program when it touches the pages.
+  if (size_bytes >= 64 << 20) {
+    std::uint64_t available_bytes = 0;
+    std::ifstream info("/proc/meminfo");
+    std::uint64_t kib = 0;
+    for (std::string word; info >> word;) {
+      if ((word == "MemAvailable:" || word == "SwapFree:") && info >> kib)
+        available_bytes += kib * 1024;
+    }
+    require(available_bytes == 0 || size_bytes <= available_bytes,
+            "the network needs {} bytes for its feature maps, and this machine has {} available",
+            size_bytes, available_bytes);
+  }
   try {
     return std::make_shared<HostBuffer>(size_bytes);
   } catch (const std::bad_alloc&) {
@@ -114,12 +128,12 @@ std::shared_ptr<Buffer> InProcessDevice::allocate(std::size_t size_bytes) {
 
 void InProcessDevice::copy_in(std::span<const std::byte> from, Placement to) {
   check_within(to, from.size());
-  std::ranges::copy(from, address_of(to));
+  std::copy_n(from.data(), from.size(), address_of(to));
 }
 
 void InProcessDevice::copy_out(Placement from, std::span<std::byte> to) {
   check_within(from, to.size());
-  std::copy_n(address_of(from), to.size(), to.begin());
+  std::copy_n(address_of(from), to.size(), to.data());
 }
 
 }  // namespace npuscope

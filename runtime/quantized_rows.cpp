@@ -38,6 +38,38 @@ void dequantize_as(const T* from, float* to, std::int64_t count, Encoding encodi
   for (; i < count; ++i) to[i] = dequantize_value(from[i], encoding.scale, encoding.zero_point);
 }
 
+/// Does whole vectors from `at` on, and gives where it stopped.
+template <typename D>
+std::int64_t quantize_pixels(D floats, const float* rows, std::int64_t row_stride,
+                             std::int64_t channels, std::byte* to, std::int64_t at,
+                             std::int64_t count, Encoding encoding) {
+  const hn::RebindToSigned<D> ints;
+  for (constexpr std::int64_t lanes = hn::MaxLanes(D()); at + lanes <= count; at += lanes) {
+    auto pixels = hn::Zero(ints);
+#pragma GCC unroll 4
+    for (int c = 3; c >= 0; --c) {
+      auto stored = hn::Set(ints, encoding.zero_point);
+      if (c < channels) {
+        const auto scaled =
+            hn::Div(hn::LoadU(floats, rows + c * row_stride + at), hn::Set(floats, encoding.scale));
+        stored =
+            rounded(floats, hn::IfThenZeroElse(hn::IsNaN(scaled), scaled), encoding.zero_point);
+        stored = hn::Min(hn::Max(stored, hn::Set(ints, -128)), hn::Set(ints, 127));
+      }
+      pixels = hn::Or(hn::ShiftLeft<8>(pixels), hn::And(stored, hn::Set(ints, 255)));
+    }
+    hn::StoreU(pixels, ints, reinterpret_cast<std::int32_t*>(to) + at);
+  }
+  return at;
+}
+
+void quantize_four(const float* rows, std::int64_t row_stride, std::int64_t channels, std::byte* to,
+                   std::int64_t count, Encoding encoding) {
+  const std::int64_t done =
+      quantize_pixels(hn::ScalableTag<float>(), rows, row_stride, channels, to, 0, count, encoding);
+  quantize_pixels(hn::CappedTag<float, 1>(), rows, row_stride, channels, to, done, count, encoding);
+}
+
 void quantize_any(const float* from, std::byte* to, std::int64_t count, Encoding encoding) {
   if (encoding.is_int16)
     return quantize_as(from, reinterpret_cast<std::int16_t*>(to), count, encoding);
@@ -59,11 +91,17 @@ HWY_AFTER_NAMESPACE();
 namespace npuscope {
 
 HWY_EXPORT(quantize_any);
+HWY_EXPORT(quantize_four);
 HWY_EXPORT(dequantize_any);
 HWY_EXPORT(target_name);
 
 void quantize_row(const float* from, std::byte* to, std::int64_t count, Encoding encoding) {
   HWY_DYNAMIC_DISPATCH(quantize_any)(from, to, count, encoding);
+}
+
+void quantize_image(const float* rows, std::int64_t row_stride, std::int64_t channels,
+                    std::byte* to, std::int64_t count, Encoding encoding) {
+  HWY_DYNAMIC_DISPATCH(quantize_four)(rows, row_stride, channels, to, count, encoding);
 }
 
 void dequantize_row(const std::byte* from, float* to, std::int64_t count, Encoding encoding) {

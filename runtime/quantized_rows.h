@@ -31,6 +31,11 @@ decltype(auto) visit_stored(Encoding encoding, Visitor&& visitor) {
 void quantize_row(const float* from, std::byte* to, std::int64_t count, Encoding encoding);
 void dequantize_row(const std::byte* from, float* to, std::int64_t count, Encoding encoding);
 
+/// Quantizes `count` pixels of up to four rows of floats that are `row_stride` apart, and stores
+/// them as int8 with four channels side by side. Channels without a row get the zero point.
+void quantize_image(const float* rows, std::int64_t row_stride, std::int64_t channels,
+                    std::byte* to, std::int64_t count, Encoding encoding);
+
 /// The instruction set that the vector kernels use on this machine, such as "AVX2".
 const char* vector_isa();
 

@@ -42,10 +42,11 @@ int default_thread_count() {
 }
 
 /// The caller takes tasks too, and waits only for helpers that have joined the job: one that is
-/// asleep or late costs nothing.
+/// asleep or late costs nothing. Each worker starts on its own share of the tasks, so that from op
+/// to op it gets the same part of a tensor, and then takes from the far end of the others'.
 class Workers::Pool {
  public:
-  explicit Pool(int threads) {
+  explicit Pool(int threads) : shares_(threads) {
     try {
       for (int worker = 1; worker < threads; ++worker)
         helpers_.emplace_back([this, worker] { serve(worker); });
@@ -59,7 +60,15 @@ class Workers::Pool {
 
   void run(const Job& job) {
     job_ = job;
-    next_task_ = 0;
+    // Where tasks outnumber what a share can count, several go as one.
+    batch_ = job.tasks / (std::int64_t{1} << 30) + 1;
+    const std::uint64_t batches = (job.tasks + batch_ - 1) / batch_;
+    for (std::size_t i = 0; i < shares_.size(); ++i) {
+      const auto start = [&](std::size_t share) {
+        return (batches * share + shares_.size() - 1) / shares_.size();
+      };
+      shares_[i].range.store(start(i + 1) << 32 | start(i), std::memory_order_relaxed);
+    }
     open_ = true;
     announce();
     work(0);
@@ -68,6 +77,20 @@ class Workers::Pool {
   }
 
  private:
+  struct alignas(64) Share {
+    std::atomic<std::uint64_t> range;  ///< Its end in the high half, its start in the low.
+
+    /// -1 if nothing is left.
+    std::int64_t take(bool from_start) {
+      constexpr std::uint64_t one_end = std::uint64_t{1} << 32;
+      for (std::uint64_t now = range.load(); now % one_end < now / one_end;) {
+        if (range.compare_exchange_weak(now, from_start ? now + 1 : now - one_end))
+          return static_cast<std::int64_t>(from_start ? now % one_end : now / one_end - 1);
+      }
+      return -1;
+    }
+  };
+
   void stop() {
     stopping_ = true;
     announce();
@@ -84,8 +107,13 @@ class Workers::Pool {
   }
 
   void work(int worker) {
-    for (std::int64_t task = next_task_++; task < job_.tasks; task = next_task_++) {
-      job_.call(job_.context, task, worker);
+    for (std::size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(worker + i) % shares_.size()];
+      for (std::int64_t taken = share.take(i == 0); taken >= 0; taken = share.take(i == 0)) {
+        const std::int64_t end = std::min((taken + 1) * batch_, job_.tasks);
+        for (std::int64_t task = taken * batch_; task < end; ++task)
+          job_.call(job_.context, task, worker);
+      }
     }
   }
 
@@ -111,7 +139,8 @@ class Workers::Pool {
   }
 
   Job job_;
-  std::atomic<std::int64_t> next_task_ = 0;
+  std::int64_t batch_ = 1;
+  std::vector<Share> shares_;
   std::atomic<std::uint64_t> generation_ = 0;
   std::atomic<int> joined_ = 0;
   std::atomic<int> sleeping_ = 0;

@@ -82,11 +82,12 @@ struct Dense {
   template <bool High, int Pixels, typename Weight>
   static HWY_INLINE void add(Block (&sums)[Pixels], const std::int16_t* const (&windows)[Pixels],
                              const Run& run, const Weight*& weights) {
-    const std::int64_t end = run.offset + 2 * std::int64_t{run.pairs};
+    const Weight* const end = weights + 2 * block_filters * run.pairs;
     std::int64_t at = run.offset;
     do {
       add_products<High>(sums, windows, at, weights);
-    } while ((at += 2) < end);
+      at += 2;
+    } while (weights != end);
   }
 };
 

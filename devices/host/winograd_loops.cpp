@@ -40,25 +40,39 @@ HWY_INLINE void spread(Channels (&v)[6]) {
   v[4] = hn::Sub(even, twice_odd);
 }
 
-/// Sums at the points to outputs, along one axis. They take the first places.
+/// Three taps to points: their polynomial at 0, 1, -1, 2, -2 and infinity, or the smaller set.
+template <int Side>
+HWY_INLINE void evaluate(Channels a, Channels b, Channels c, Channels (&points)[Side + 2]) {
+  points[0] = a;
+  points[1] = hn::Add(hn::Add(a, c), b);
+  points[2] = hn::Sub(hn::Add(a, c), b);
+  if constexpr (Side == 4) {
+    points[3] = hn::Add(hn::Add(a, hn::ShiftLeft<2>(c)), hn::Add(b, b));
+    points[4] = hn::Sub(hn::Add(a, hn::ShiftLeft<2>(c)), hn::Add(b, b));
+  }
+  points[Side + 1] = c;
+}
+
+/// Sums at the points to outputs, along one axis, times 2 or 24. They take the first places.
 HWY_INLINE void gather(IntVector (&v)[4]) {
-  v[0] = hn::Add(hn::Add(v[0], v[1]), v[2]);
-  v[1] = hn::Sub(hn::Sub(v[1], v[2]), v[3]);
+  v[0] = hn::Add(hn::Add(v[0], v[0]), hn::Add(v[1], v[2]));
+  v[1] = hn::Sub(hn::Sub(v[1], v[2]), hn::Add(v[3], v[3]));
 }
 
 HWY_INLINE void gather(IntVector (&v)[6]) {
-  const IntVector near_sum = hn::Add(v[1], v[2]);
-  const IntVector near_difference = hn::Sub(v[1], v[2]);
+  const IntVector near_sum = hn::ShiftLeft<2>(hn::Add(v[1], v[2]));
+  const IntVector near_difference = hn::ShiftLeft<2>(hn::Sub(v[1], v[2]));
   const IntVector far_sum = hn::Add(v[3], v[4]);
   const IntVector far_difference = hn::Sub(v[3], v[4]);
-  const IntVector last = hn::Add(hn::ShiftLeft<2>(far_difference), v[5]);
-  v[0] = hn::Add(hn::Add(v[0], near_sum), far_sum);
-  v[1] = hn::Add(near_difference, hn::Add(far_difference, far_difference));
-  v[2] = hn::Add(near_sum, hn::ShiftLeft<2>(far_sum));
-  v[3] = hn::Add(near_difference, hn::Add(last, last));
+  const IntVector last = hn::Add(hn::Add(v[5], v[5]), hn::Add(v[5], far_difference));
+  const IntVector first = hn::Add(hn::Add(v[0], v[0]), hn::ShiftLeft<2>(v[0]));
+  v[0] = hn::Add(hn::Sub(first, near_sum), far_sum);
+  v[1] = hn::Sub(hn::Add(far_difference, far_difference), near_difference);
+  v[2] = hn::Sub(hn::ShiftLeft<2>(far_sum), near_sum);
+  v[3] = hn::Sub(hn::ShiftLeft<3>(last), near_difference);
 }
 
-/// Takes off the factor that the weights were given: 4, or 576 = 64 x 9.
+/// Takes off the factor of `gather` on both axes: 4, or 576 = 64 x 9.
 template <int Side>
 HWY_INLINE IntVector divide(IntVector scaled) {
   if constexpr (Side == 2) return hn::ShiftRight<2>(scaled);
@@ -137,13 +151,66 @@ void transform(const WinogradInput& input, const Points& points) {
   (points.side == 2 ? transform_as<2, std::int8_t> : transform_as<4, std::int8_t>)(input, points);
 }
 
-/// One point of some squares: a product of matrices.
+constexpr std::int64_t pair_size = 2 * block_filters;
+
+/// From [pair][tap][lane][2] to one row of points, [point][pair][lane][2].
+template <int Side, int Row = 0>
+void expand_row(int row, const std::int16_t* taps, std::int64_t pairs, std::int16_t* to) {
+  if constexpr (Row <= Side) {
+    if (row > Row) return expand_row<Side, Row + 1>(row, taps, pairs, to);
+  }
+  const ChannelTag d;
+  const std::int64_t point_size = pairs * pair_size;
+  for (std::int64_t pair = 0; pair < pairs; ++pair, taps += 9 * pair_size, to += pair_size) {
+    for (std::int64_t i = 0; i < pair_size; i += hn::MaxLanes(d)) {
+      Channels columns[3][Side + 2];
+#pragma GCC unroll 3
+      for (int x = 0; x < 3; ++x) {
+        const std::int16_t* top = taps + x * pair_size + i;
+        evaluate<Side>(hn::LoadU(d, top), hn::LoadU(d, top + 3 * pair_size),
+                       hn::LoadU(d, top + 6 * pair_size), columns[x]);
+      }
+      Channels points[Side + 2];
+      evaluate<Side>(columns[0][Row], columns[1][Row], columns[2][Row], points);
+#pragma GCC unroll 6
+      for (int x = 0; x < Side + 2; ++x) hn::StoreU(points[x], d, to + x * point_size + i);
+    }
+  }
+}
+
+/// Calls `visit(row, first pair, pairs)` on the parts of a pass, in the order of their memory.
+template <int Side, typename Visit>
+HWY_INLINE void each_part(const Pass& pass, const Visit& visit) {
+  for (std::int64_t first = 0; first < pass.pairs; first += expanded_pairs) {
+    for (int row = 0; row < Side + 2; ++row)
+      visit(row, first, std::min(expanded_pairs, pass.pairs - first));
+  }
+}
+
+template <int Side>
+void expand_as(const WinogradProduct& product) {
+  const std::int16_t* taps = product.taps;
+  std::int16_t* to = product.expanded;
+  for (const Pass& pass : product.passes) {
+    each_part<Side>(pass, [&](int row, std::int64_t first, std::int64_t pairs) HWY_ATTR {
+      expand_row<Side>(row, taps + 9 * first * pair_size, pairs, to);
+      to += (Side + 2) * pairs * pair_size;
+    });
+    taps += 9 * pass.pairs * pair_size;
+  }
+}
+
+void expand(const WinogradProduct& product) {
+  (product.points.side == 2 ? expand_as<2> : expand_as<4>)(product);
+}
+
+/// One point of all squares, for some pairs of channels: a product of matrices.
 struct PointProduct {
   const std::int16_t* weights;
   std::int64_t pairs;
+  bool is_first;  ///< The sums start here.
   std::int64_t square_stride;
-  std::int64_t sums_stride;
-  /// The next point's weights are fetched meanwhile, so many bytes for each two pairs.
+  /// Later weights are fetched meanwhile, so many bytes for each two pairs.
   const std::byte* ahead;
   std::int64_t ahead_step;
 };
@@ -155,7 +222,8 @@ HWY_NOINLINE void multiply_squares(PointProduct& product, const std::int16_t* in
   const std::int16_t* windows[Squares];
 #pragma GCC unroll 8
   for (int s = 0; s < Squares; ++s) {
-    sums[s] = {hn::Zero(IntTag()), hn::Zero(IntTag())};
+    sums[s] = product.is_first ? Block{hn::Zero(IntTag()), hn::Zero(IntTag())}
+                               : load_block(to + s * block_filters);
     windows[s] = inputs + s * product.square_stride;
   }
   const std::int16_t* weights = product.weights;
@@ -171,41 +239,71 @@ HWY_NOINLINE void multiply_squares(PointProduct& product, const std::int16_t* in
   } while ((at += 4) < end);
   product.ahead = ahead;
 #pragma GCC unroll 8
-  for (int s = 0; s < Squares; ++s) store_block(sums[s], to + s * product.sums_stride);
+  for (int s = 0; s < Squares; ++s) store_block(sums[s], to + s * block_filters);
 }
 
-/// Fills `sums` as [square][point][lane], and gives the next pass's weights.
-const std::int16_t* multiply_points(const Points& points, const Pass& pass,
-                                    const std::int16_t* weights, std::int32_t* sums) {
-  const std::int64_t count = std::int64_t{points.side + 2} * (points.side + 2);
-  const std::int64_t squares = std::ssize(points.squares);
-  const std::int64_t groups = squares / 6 + squares % 6 / 4 + squares % 6 % 4;
-  const std::int64_t stride = points.square_stride;
-  const std::int64_t sums_stride = count * block_filters;
-  const std::int64_t ahead_step = 8 * block_filters / groups;
-  const std::int16_t* inputs =
-      points.data + pass.first_channel + static_cast<int>(pass.digit) * count * points.point_stride;
-  for (std::int64_t point = 0; point < count; ++point) {
-    const std::int16_t* next = weights + 2 * pass.pairs * block_filters;
-    PointProduct product{
-        weights,   pass.pairs, stride, sums_stride, reinterpret_cast<const std::byte*>(next),
-        ahead_step};
-    const std::int16_t* from = inputs + point * points.point_stride;
-    std::int32_t* to = sums + point * block_filters;
-    std::int64_t s = 0;
-    for (; s + 6 <= squares; s += 6)
-      multiply_squares<6>(product, from + s * stride, to + s * sums_stride);
-    for (; s + 4 <= squares; s += 4)
-      multiply_squares<4>(product, from + s * stride, to + s * sums_stride);
-    for (; s < squares; ++s) multiply_squares<1>(product, from + s * stride, to + s * sums_stride);
-    weights = next;
-  }
-  return weights;
+HWY_INLINE void multiply_point(PointProduct& product, const std::int16_t* inputs,
+                               std::int64_t squares, std::int32_t* sums) {
+  const std::int64_t stride = product.square_stride;
+  std::int64_t s = 0;
+  for (; s + 6 <= squares && s + 8 != squares; s += 6)
+    multiply_squares<6>(product, inputs + s * stride, sums + s * block_filters);
+  for (; s + 4 <= squares; s += 4)
+    multiply_squares<4>(product, inputs + s * stride, sums + s * block_filters);
+  for (; s < squares; ++s)
+    multiply_squares<1>(product, inputs + s * stride, sums + s * block_filters);
 }
 
-/// From one square's [point][lane] to its [pixel][lane].
+/// Runs a block's passes one after another.
 template <int Side>
-HWY_INLINE void untransform(const std::int32_t* sums, std::int32_t* pixels) {
+class Passes {
+ public:
+  HWY_INLINE explicit Passes(const WinogradProduct& product)
+      : product_(product), taps_(product.taps), expanded_(product.expanded) {
+    std::int64_t steps = 0;
+    for (const Pass& pass : product.passes) steps += pass.pairs / 2 * (Side + 2) * (Side + 2);
+    const std::int64_t squares = std::ssize(product.points.squares);
+    steps *= squares / 6 + squares % 6 / 4 + squares % 6 % 4;
+    point_ = {nullptr,
+              0,
+              true,
+              product.points.square_stride,
+              product.next.data(),
+              std::ssize(product.next) / steps};
+  }
+
+  /// Fills the product's sums as [point][square][lane].
+  HWY_INLINE void run(const Pass& pass) {
+    constexpr std::int64_t n = Side + 2;
+    const Points& points = product_.points;
+    const std::int16_t* inputs = points.data + pass.first_channel +
+                                 static_cast<int>(pass.digit) * n * n * points.point_stride;
+    each_part<Side>(pass, [&](int row, std::int64_t first, std::int64_t pairs) HWY_ATTR {
+      if (!product_.is_expanded)
+        expand_row<Side>(row, taps_ + 9 * first * pair_size, pairs, expanded_);
+      point_.weights = expanded_;
+      point_.pairs = pairs;
+      point_.is_first = first == 0;
+      for (std::int64_t point = row * n; point < (row + 1) * n; ++point) {
+        multiply_point(point_, inputs + point * points.point_stride + 2 * first,
+                       std::ssize(points.squares), product_.sums + point * product_.sums_stride);
+        point_.weights += pairs * pair_size;
+      }
+      if (product_.is_expanded) expanded_ += n * pairs * pair_size;
+    });
+    taps_ += 9 * pass.pairs * pair_size;
+  }
+
+ private:
+  const WinogradProduct& product_;
+  const std::int16_t* taps_;
+  std::int16_t* expanded_;
+  PointProduct point_{};
+};
+
+/// From one square's points, which are `stride` apart, to its [pixel][lane].
+template <int Side>
+HWY_INLINE void untransform(const std::int32_t* sums, std::int64_t stride, std::int32_t* pixels) {
   constexpr int n = Side + 2;
   for (std::int64_t half = 0; half < block_filters; half += lanes) {
     IntVector columns[Side][n];
@@ -213,7 +311,7 @@ HWY_INLINE void untransform(const std::int32_t* sums, std::int32_t* pixels) {
       IntVector column[n];
 #pragma GCC unroll 6
       for (int y = 0; y < n; ++y)
-        column[y] = hn::LoadU(IntTag(), sums + (y * n + x) * block_filters + half);
+        column[y] = hn::LoadU(IntTag(), sums + (y * n + x) * stride + half);
       gather(column);
 #pragma GCC unroll 4
       for (int y = 0; y < Side; ++y) columns[y][x] = column[y];
@@ -231,7 +329,6 @@ HWY_INLINE void untransform(const std::int32_t* sums, std::int32_t* pixels) {
 
 template <int Side>
 void multiply_as(const WinogradProduct& product) {
-  constexpr std::int64_t sums_stride = std::int64_t{Side + 2} * (Side + 2) * block_filters;
   constexpr std::int64_t totals_stride = std::int64_t{Side} * Side * block_filters;
   const Finisher finisher(product.rescale.multipliers, product.output);
   const std::span<const Square> squares = product.points.squares;
@@ -243,12 +340,13 @@ void multiply_as(const WinogradProduct& product) {
     }
   };
   HWY_ALIGN std::int32_t pixels[totals_stride];
+  Passes<Side> passes(product);
 
   if (product.rescale.bias != nullptr) {
-    multiply_points(product.points, product.passes[0], product.weights, product.sums);
+    passes.run(product.passes[0]);
     const Block bias = load_block(product.rescale.bias);
     for (std::size_t s = 0; s < squares.size(); ++s) {
-      untransform<Side>(product.sums + s * sums_stride, pixels);
+      untransform<Side>(product.sums + s * block_filters, product.sums_stride, pixels);
       each_pixel(squares[s], [&](std::int64_t at, std::int64_t result) HWY_ATTR {
         const Block sum = load_block(pixels + at);
         finisher.store({hn::Add(sum.left, bias.left), hn::Add(sum.right, bias.right)}, result);
@@ -259,11 +357,10 @@ void multiply_as(const WinogradProduct& product) {
 
   for (std::int64_t at = 0; at < std::ssize(squares) * totals_stride; at += block_filters)
     std::copy_n(product.rescale.wide_bias, block_filters, product.totals + at);
-  const std::int16_t* weights = product.weights;
   for (const Pass& pass : product.passes) {
-    weights = multiply_points(product.points, pass, weights, product.sums);
+    passes.run(pass);
     for (std::size_t s = 0; s < squares.size(); ++s) {
-      untransform<Side>(product.sums + s * sums_stride, pixels);
+      untransform<Side>(product.sums + s * block_filters, product.sums_stride, pixels);
       for (std::int64_t at = 0; at < totals_stride; at += block_filters)
         add_to_totals(pixels + at, pass.factor, product.totals + s * totals_stride + at);
     }
@@ -282,7 +379,7 @@ void multiply(const WinogradProduct& product) {
 }  // namespace
 
 const WinogradLoops* get_winograd_loops() {
-  static constexpr WinogradLoops loops = {transform, multiply};
+  static constexpr WinogradLoops loops = {transform, expand, multiply};
   return &loops;
 }
 

@@ -52,14 +52,23 @@ struct Pass {
   double factor = 1;
 };
 
+/// The weights' points take up to four times the room of their taps, and for a large layer it is
+/// quicker to work them out anew than to fetch them. That is done for so many pairs at a time, and
+/// for one row of points, so that they stay in the first cache.
+inline constexpr std::int64_t expanded_pairs = 32;
+
 /// One block of filters over some squares.
 struct WinogradProduct {
-  /// [pass][point][pair][lane][2], and then at least as many as one point has.
-  const std::int16_t* weights = nullptr;
-  std::span<const Pass> passes;  ///< Just one, unless `rescale` is wide.
+  const std::int16_t* taps = nullptr;  ///< [pass][pair][tap][lane][2]
+  /// Where the weights' points go: scratch for `expanded_pairs` of a row, or room for all of them.
+  std::int16_t* expanded = nullptr;
+  bool is_expanded = false;         ///< `expand` has put them all there.
+  std::span<const std::byte> next;  ///< What the next block reads, to be fetched meanwhile.
+  std::span<const Pass> passes;     ///< Just one, unless `rescale` is wide.
   Rescale rescale;
   Points points;
-  std::int32_t* sums = nullptr;  ///< Scratch: a block for each point of each square.
+  std::int32_t* sums = nullptr;  ///< Scratch: [point][square][lane].
+  std::int64_t sums_stride = 0;  ///< From one point to the next.
   double* totals = nullptr;      ///< Scratch if wide: a block for each pixel of each square.
   Destination output;
   std::int64_t result_row = 0;
@@ -68,6 +77,8 @@ struct WinogradProduct {
 
 struct WinogradLoops {
   void (*transform)(const WinogradInput& input, const Points& points);
+  /// Needs only the product's taps, passes and side.
+  void (*expand)(const WinogradProduct& product);
   void (*multiply)(const WinogradProduct& product);
 };
 

@@ -78,13 +78,17 @@ Kernel tiled_cast(const TensorType& tiled, bool inwards, Workers& workers) {
   const AxisSplit split = split_at(tiled.shape, tiled.layout.axis);
   const std::int64_t tile = tiled.layout.tile;
   return [&workers, inwards, tile, encoding = Encoding::of(tiled), pixels = split.inner,
+          channels = split.size,
           blocks = split.outer * ceil_div(split.size, tile)](const Operands& operands) {
     const std::int64_t chunks = ceil_div(pixels, Chunk::most_pixels);
     const auto cast = [&](std::int64_t task) {
       const std::int64_t block = task / chunks * tile * pixels;
       const std::int64_t first = task % chunks * Chunk::most_pixels;
       const std::int64_t stored = (block + first * tile) * encoding.bytes();
-      const Chunk chunk{tile, tile, std::min(Chunk::most_pixels, pixels - first), pixels};
+      // Padding need not be read on its way in, but a caller may look at it on its way out.
+      const std::int64_t channel = task / chunks % ceil_div(channels, tile) * tile;
+      const Chunk chunk{tile, inwards ? std::min(tile, channels - channel) : tile,
+                        std::min(Chunk::most_pixels, pixels - first), pixels};
       if (inwards) {
         quantize_chunk(operands.in() + block + first, operands.outputs[0] + stored, chunk,
                        encoding);
@@ -123,6 +127,8 @@ Kernel make_cast(const OpView& view, Workers& workers) {
 }  // namespace
 
 void quantize_chunk(const float* rows, std::byte* tiled, const Chunk& chunk, Encoding encoding) {
+  if (chunk.tile == 4 && !encoding.is_int16)
+    return quantize_image(rows, chunk.row_stride, chunk.channels, tiled, chunk.pixels, encoding);
   visit_tile(chunk.tile, encoding, [&]<typename T>(T, auto tile) {
     const std::int64_t pixels = chunk.pixels;
     std::array<std::array<T, Chunk::most_pixels>, tile> buffer;
