@@ -15,18 +15,22 @@
 namespace npuscope {
 namespace {
 
-/// Waits without sleeping. After a while it lets other threads run, which matters when the one
-/// that it waits for has lost its core.
+/// Waits without sleeping, and tells whether it was done within the limit. After a while it lets
+/// other threads run, which matters when the one that it waits for has lost its core. Not at once,
+/// since on a busy machine that gives the core away for milliseconds.
 template <typename Done>
-void spin_until(Done done) {
-  for (int turn = 0; !done(); ++turn) {
-    if (turn >= 256) {
-      std::this_thread::yield();
-    } else {
+bool spin_until(Done done, std::chrono::nanoseconds limit = std::chrono::nanoseconds::max()) {
+  if (done()) return true;
+  for (const auto start = std::chrono::steady_clock::now();;) {
+    for (int turn = 0; turn < 32; ++turn) {
+      if (done()) return true;
 #if defined(__x86_64__)
       __builtin_ia32_pause();
 #endif
     }
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > limit) return false;
+    if (waited > std::chrono::microseconds(200)) std::this_thread::yield();
   }
 }
 
@@ -119,10 +123,8 @@ class Workers::Pool {
 
   void await_news(std::uint64_t seen) {
     // Ops follow each other within microseconds, and waking a thread takes far longer.
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
     const auto has_news = [&] { return generation_ != seen; };
-    spin_until([&] { return has_news() || std::chrono::steady_clock::now() > deadline; });
-    if (has_news()) return;
+    if (spin_until(has_news, std::chrono::milliseconds(1))) return;
     std::unique_lock lock(mutex_);
     ++sleeping_;
     wake_.wait(lock, has_news);
@@ -138,14 +140,15 @@ class Workers::Pool {
     }
   }
 
-  Job job_;
+  // What a helper reads to join a job is in one cache line, as each takes long to cross cores.
+  alignas(64) Job job_;
   std::int64_t batch_ = 1;
-  std::vector<Share> shares_;
   std::atomic<std::uint64_t> generation_ = 0;
   std::atomic<int> joined_ = 0;
   std::atomic<int> sleeping_ = 0;
   std::atomic<bool> open_ = false;
   std::atomic<bool> stopping_ = false;
+  alignas(64) std::vector<Share> shares_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<std::thread> helpers_;

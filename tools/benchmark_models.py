@@ -70,12 +70,11 @@ class Model:
 
         return next(self.made(f"stages{bits}", make).glob(f"*_{stage}.json"))
 
-    def for_onnxruntime_int8(self) -> Path:
-        """As its guide advises for x86: QDQ, uint8 feature maps, int8 weights by channel."""
+    def folded(self) -> Path:
+        """With its constants folded and at opset 13 or later, as both quantizers need it."""
 
         def make(path: Path) -> None:
             import onnxruntime
-            from onnxruntime import quantization
 
             model = onnx.load(self.onnx_file)
             if max(opset.version for opset in model.opset_import) < 13:
@@ -87,17 +86,25 @@ class Model:
             model.ir_version = max(model.ir_version, 7)
             options = onnxruntime.SessionOptions()
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-            folded = path.with_name("folded.onnx")
-            options.optimized_model_filepath = str(folded)
+            options.optimized_model_filepath = str(path)
             onnxruntime.InferenceSession(model.SerializeToString(), options)
-            feeds = iter([{inputs[0].name: self.input()}])
+
+        return self.made("folded.onnx", make)
+
+    def for_onnxruntime_int8(self) -> Path:
+        """As its guide advises for x86: QDQ, uint8 feature maps, int8 weights by channel."""
+
+        def make(path: Path) -> None:
+            from onnxruntime import quantization
+
+            model = onnx.load(self.folded())
+            feeds = iter([{model.graph.input[0].name: self.input()}])
 
             class Reader(quantization.CalibrationDataReader):
                 def get_next(self) -> Any:
                     return next(feeds, None)
 
             # Its quantizer fails on a bias that is a matrix of one row.
-            model = onnx.load(folded)
             biases = {
                 x for node in model.graph.node if node.op_type == "Gemm" for x in node.input[2:]
             }
@@ -109,7 +116,6 @@ class Model:
             quantization.quantize_static(
                 model, path, Reader(), per_channel=True, activation_type=unsigned
             )
-            folded.unlink()
 
         return self.onnx_file if self.is_quantized() else self.made("int8.onnx", make)
 
@@ -118,14 +124,11 @@ class Model:
             import nncf
             import openvino
 
-            model = openvino.Core().read_model(self.onnx_file)
+            model = openvino.Core().read_model(self.folded())
             model.reshape(list(self.input().shape))
             data = nncf.Dataset([self.input()])
-            # These two steps only serve accuracy. One takes minutes, and one fails on some models.
-            advanced = nncf.AdvancedQuantizationParameters(
-                disable_bias_correction=True,
-                smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1),
-            )
+            # Bias correction changes no op, and takes minutes.
+            advanced = nncf.AdvancedQuantizationParameters(disable_bias_correction=True)
             quantized = nncf.quantize(model, data, subset_size=1, advanced_parameters=advanced)
             openvino.save_model(quantized, path, compress_to_fp16=False)
 

@@ -6,6 +6,7 @@
 
 #include "devices/host/product_loops.h"
 #include "graph/errors.h"
+#include "graph/numbers.h"
 #include "graph/ops/window.h"
 #include "runtime/workers.h"
 
@@ -80,19 +81,27 @@ class BandLayout {
   std::int64_t pixel_;
 };
 
+/// A band needs so many pixels to pay for fetching the filters. A feature map is shared among
+/// threads by its rows as far as this allows, and only then by its channels, since what one core
+/// wrote is slow to reach another.
+inline constexpr std::int64_t least_band_pixels = 96;
+
 /// The threads that a product of so many multiply-accumulates is worth.
 inline std::int64_t threads_for(std::int64_t macs, const Workers& workers) {
-  return macs < 200'000 ? 1 : workers.threads();
+  return macs < 500'000 ? 1 : workers.threads();
 }
 
 /// Runs each block of filters over each band. Where bands are few, threads share their blocks.
 class BandTasks {
  public:
   BandTasks() = default;
-  BandTasks(std::int64_t bands, std::int64_t blocks, std::int64_t threads)
+  /// The blocks of one `tile` of the output share cache lines, so they stay with one thread.
+  BandTasks(std::int64_t bands, std::int64_t blocks, std::int64_t tile, std::int64_t threads)
       : bands_(bands),
         blocks_(blocks),
-        parts_(threads == 1 ? 1 : std::clamp<std::int64_t>(8 * threads / bands, 1, blocks)),
+        tile_blocks_(ceil_div(tile, product_loops().block_filters)),
+        tiles_(ceil_div(blocks, tile_blocks_)),
+        parts_(threads == 1 ? 1 : std::clamp<std::int64_t>(8 * threads / bands, 1, tiles_)),
         held_(threads) {}
 
   /// Calls `use(band, block, scratch)`, after `fill(band, scratch)` with the same scratch memory.
@@ -105,8 +114,8 @@ class BandTasks {
       auto* scratch = workers.scratch<std::int16_t>(worker);
       if (held_[worker].band != band) fill(band, scratch);
       held_[worker].band = band;
-      const std::int64_t end = blocks_ * (part + 1) / parts_;
-      for (std::int64_t block = blocks_ * part / parts_; block < end; ++block)
+      const std::int64_t end = std::min(tiles_ * (part + 1) / parts_ * tile_blocks_, blocks_);
+      for (std::int64_t block = tiles_ * part / parts_ * tile_blocks_; block < end; ++block)
         use(band, block, scratch);
     };
     if (held_.size() > 1) return workers.run(bands_ * parts_, work);
@@ -120,6 +129,8 @@ class BandTasks {
 
   std::int64_t bands_ = 0;
   std::int64_t blocks_ = 0;
+  std::int64_t tile_blocks_ = 1;
+  std::int64_t tiles_ = 1;
   std::int64_t parts_ = 1;
   std::vector<Held> held_;  ///< What each worker's scratch memory holds.
 };

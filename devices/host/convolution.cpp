@@ -152,15 +152,18 @@ PackedFilters pack(const OpView& view, const Geometry& shape, const BandLayout& 
   };
   const Encoding input = Encoding::of(view.input(0));
   const std::int64_t largest_total = taps * shape.in_channels * (constants.is_int16 ? 32768 : 128);
-  Packing packing = !constants.is_int16 && shape.pixels() < 8 ? Packing::narrow : Packing::usual;
-  for (std::int64_t filter = 0; filter < shape.filters() && packing != Packing::wide; ++filter) {
-    if (!needs_wide_sums(largest_total, input, constants.bias[filter])) continue;
+  std::vector<bool> wide(runs.size());
+  bool narrow = !constants.is_int16 && shape.pixels() < 8;
+  for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
+    if (wide[filter / width] || !needs_wide_sums(largest_total, input, constants.bias[filter]))
+      continue;
     read_filter(filter);
     std::int64_t total = 0;
     for (const std::int16_t weight : weights) total += std::abs(weight);
-    if (needs_wide_sums(total, input, constants.bias[filter])) packing = Packing::wide;
+    wide[filter / width] = needs_wide_sums(total, input, constants.bias[filter]);
+    narrow = narrow && !wide[filter / width];
   }
-  PackedFilters packed(runs, constants.multipliers, input.zero_point, packing);
+  PackedFilters packed(runs, constants.multipliers, input.zero_point, wide, narrow);
   for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
     read_filter(filter);
     packed.set(filter, weights, constants.bias[filter]);
@@ -204,16 +207,14 @@ class Convolution {
   }
 
  private:
-  /// A band should stay in the cache while all filters pass over it, yet have enough pixels to pay
-  /// for fetching them.
+  /// A band should stay in the cache while all filters pass over it.
   void divide_work() {
-    constexpr std::int64_t least_pixels = 96;
     const Axis& rows = shape_.rows;
     const std::int64_t filter_size = shape_.in_channels * shape_.taps();
     const std::int64_t threads =
         threads_for(shape_.pixels() * shape_.filters() * (filter_size + 8), workers_);
     const std::int64_t least_rows =
-        std::max(ceil_div(least_pixels, shape_.columns.output), rows.span() / rows.stride);
+        std::max(ceil_div(least_band_pixels, shape_.columns.output), rows.span() / rows.stride);
     band_rows_ = layout_.rows_within(shape_.taps() == 1 ? 8 * 1024 : 64 * 1024);
     if (threads > 1)
       band_rows_ = std::min(band_rows_, ceil_div(shape_.images * rows.output, 4 * threads));
@@ -221,7 +222,7 @@ class Convolution {
     band_rows_ = ceil_div(rows.output, bands_);
     if (shape_.columns.output == 1) band_rows_ = std::min(round_up(band_rows_, 6), rows.output);
     bands_ = ceil_div(rows.output, band_rows_);
-    tasks_ = BandTasks(shape_.images * bands_, filters_.blocks(), threads);
+    tasks_ = BandTasks(shape_.images * bands_, filters_.blocks(), output_.tile, threads);
   }
 
   std::int64_t rows_of(std::int64_t band) const {

@@ -17,16 +17,15 @@ PackedFilters pack(const OpView& view, const BandLayout& layout, std::int64_t ta
   for (std::int64_t tap = 0; tap < taps; tap += 2)
     runs.push_back({layout.tap(tap), 1, layout.tap(std::min(tap + 1, taps - 1))});
 
-  bool wide = false;
+  const std::int64_t width = product_loops().block_filters;
+  std::vector<bool> wide(ceil_div(channels, width));
   for (std::int64_t c = 0; c < channels; ++c) {
     std::int64_t total = 0;
     for (std::int64_t tap = 0; tap < taps; ++tap)
       total += std::abs(constants.weight(c * taps + tap));
-    wide = wide || needs_wide_sums(total, input, constants.bias[c]);
+    if (needs_wide_sums(total, input, constants.bias[c])) wide[c / width] = true;
   }
-  const auto blocks = static_cast<std::size_t>(ceil_div(channels, product_loops().block_filters));
-  PackedFilters packed({blocks, runs}, constants.multipliers, input.zero_point,
-                       wide ? Packing::wide : Packing::usual);
+  PackedFilters packed({wide.size(), runs}, constants.multipliers, input.zero_point, wide);
   std::vector<std::int16_t> weights(2 * runs.size());
   for (std::int64_t c = 0; c < channels; ++c) {
     for (std::int64_t tap = 0; tap < taps; ++tap)
@@ -53,7 +52,9 @@ class Depthwise {
     // A band should stay in the first cache, and not be mostly the rows that it shares.
     band_rows_ =
         std::max(layout_.rows_within(10 * 1024), 2 * window[0].span() / window[0].stride + 1);
-    band_rows_ = ceil_div(rows_, ceil_div(rows_, band_rows_));
+    const std::int64_t sharers = std::clamp<std::int64_t>(
+        rows_ * columns_ / least_band_pixels, 1, ceil_div(workers.threads(), input_.outer));
+    band_rows_ = ceil_div(rows_, round_up(ceil_div(rows_, band_rows_), sharers));
     pixels_ = layout_.pixels(band_rows_, columns_ * output_.tile, output_.tile);
     workers.reserve_scratch(layout_.scratch_bytes(band_rows_));
   }

@@ -37,27 +37,26 @@ ProductConstants::ProductConstants(const OpView& view, std::int64_t filters)
       bias(view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2])) : Ints(filters)),
       multipliers(multipliers_of(view, filters)) {}
 
-Rescales::Rescales(const Floats& multipliers, bool wide)
+Rescales::Rescales(const Floats& multipliers, std::vector<bool> wide)
     : loops_(product_loops()),
-      multipliers_(round_up(std::ssize(multipliers), loops_.block_filters)) {
-  bias_.resize(wide ? 0 : multipliers_.size());
-  wide_bias_.resize(wide ? multipliers_.size() : 0);
+      wide_(std::move(wide)),
+      bias_(wide_.size() * loops_.block_filters),
+      wide_bias_(bias_.size()),
+      multipliers_(bias_.size()) {
   for (std::int64_t f = 0; f < std::ssize(multipliers); ++f)
     multipliers_[slot_of(f)] = multipliers[f];
 }
 
 Rescale Rescales::block(std::int64_t index) const {
   const std::int64_t first = index * loops_.block_filters;
-  if (bias_.empty()) return {nullptr, &wide_bias_[first], &multipliers_[first]};
+  if (wide_[index]) return {nullptr, &wide_bias_[first], &multipliers_[first]};
   return {&bias_[first], nullptr, &multipliers_[first]};
 }
 
 void Rescales::set_bias(std::int64_t filter, std::int64_t bias, std::int64_t offset) {
-  if (bias_.empty()) {
-    wide_bias_[slot_of(filter)] = static_cast<double>(bias) - static_cast<double>(offset);
-  } else {
-    bias_[slot_of(filter)] = static_cast<std::int32_t>(bias - offset);
-  }
+  const std::int64_t slot = slot_of(filter);
+  wide_bias_[slot] = static_cast<double>(bias) - static_cast<double>(offset);
+  bias_[slot] = static_cast<std::int32_t>(static_cast<std::uint64_t>(bias) - offset);
 }
 
 std::int64_t Rescales::slot_of(std::int64_t filter) const {
@@ -66,16 +65,17 @@ std::int64_t Rescales::slot_of(std::int64_t filter) const {
 }
 
 PackedFilters::PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
-                             std::int32_t input_zero_point, Packing packing)
+                             std::int32_t input_zero_point, const std::vector<bool>& wide,
+                             bool narrow)
     : loops_(product_loops()),
       input_zero_point_(input_zero_point),
-      is_narrow_(packing == Packing::narrow),
-      rescales_(multipliers, packing == Packing::wide) {
+      is_narrow_(narrow),
+      rescales_(multipliers, wide) {
   for (const std::vector<Run>& block_runs : runs) {
     std::int64_t pairs = 0;
     for (Run run : block_runs) {
       pairs += run.pairs;
-      for (; packing == Packing::wide && run.pairs > wide_batch_pairs;
+      for (; wide[blocks()] && run.pairs > wide_batch_pairs;
            run = {run.offset + 2 * wide_batch_pairs, run.pairs - wide_batch_pairs})
         runs_.push_back({run.offset, wide_batch_pairs});
       runs_.push_back(run);

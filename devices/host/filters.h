@@ -40,7 +40,8 @@ inline bool needs_wide_sums(std::int64_t weight_total, Encoding input, std::int6
 /// The `Rescale` of each block of filters.
 class Rescales {
  public:
-  Rescales(const Floats& multipliers, bool wide);
+  /// `wide` tells for each block whether its sums may need more than 32 bits.
+  Rescales(const Floats& multipliers, std::vector<bool> wide);
 
   Rescale block(std::int64_t index) const;
   /// Inputs are multiplied as they are stored, and `offset` is what that adds to the filter's sums.
@@ -50,23 +51,19 @@ class Rescales {
   std::int64_t slot_of(std::int64_t filter) const;
 
   const ProductLoops& loops_;
+  std::vector<bool> wide_;
   std::vector<std::int32_t> bias_;
   std::vector<double> wide_bias_;
   Floats multipliers_;
 };
 
-enum class Packing : std::uint8_t {
-  usual,
-  narrow,  ///< As int8, for layers whose time goes in fetching weights.
-  wide,    ///< For sums that may need more than 32 bits.
-};
-
 /// Filters laid out for `ProductLoops`. Copies share their weights.
 class PackedFilters {
  public:
-  /// `runs` has, for each block of filters, the inputs that any of them reads.
+  /// `runs` has, for each block of filters, the inputs that any of them reads. With `narrow`, for
+  /// layers whose time goes in fetching weights, they are int8; no block is then wide.
   PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
-                std::int32_t input_zero_point, Packing packing);
+                std::int32_t input_zero_point, const std::vector<bool>& wide, bool narrow = false);
 
   std::int64_t blocks() const { return std::ssize(run_starts_) - 1; }
   FilterBlock block(std::int64_t index) const;

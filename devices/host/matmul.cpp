@@ -31,7 +31,7 @@ class FeatureProduct {
         right_.is_int16 || needs_wide_sums(shape_.depth * largest_step(right_), left_, 0);
     for (int worker = 0; worker < workers.threads(); ++worker) {
       packers_.push_back({{runs, multipliers_of(view, shape_.columns), left_.zero_point,
-                           wide ? Packing::wide : Packing::usual},
+                           std::vector(runs.size(), wide)},
                           std::vector<std::int16_t>(2 * pairs),
                           std::vector<double>(right_.is_int16 ? shape_.rows : 0)});
     }

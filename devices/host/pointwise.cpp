@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "devices/host/bands.h"
 #include "devices/host/kernels.h"
 #include "devices/host/table.h"
 
@@ -11,20 +12,23 @@ namespace npuscope::host {
 namespace {
 
 /// Calls `body(first, count)` on stretches of elements that cover the tensor. A thread gets the
-/// same pixels of every tile, as it does in the ops around, so that they are in its own cache.
+/// part that it gets of a convolution, which is in its own cache.
 template <typename Body>
 void each_stretch(Workers& workers, const Tiled& tiled, const Body& body) {
+  if (workers.threads() == 1 || tiled.pixels < 2 * least_band_pixels) {
+    const std::int64_t plane = tiled.pixels * tiled.tile;
+    return workers.split(tiled.outer * tiled.blocks, plane,
+                         [&](std::int64_t begin, std::int64_t end, int) {
+                           body(begin * plane, (end - begin) * plane);
+                         });
+  }
   workers.split(tiled.outer * tiled.pixels, tiled.blocks * tiled.tile,
                 [&](std::int64_t begin, std::int64_t end, int) {
-                  while (begin < end) {
-                    const std::int64_t n = begin / tiled.pixels;
+                  for (std::int64_t count = 0; begin < end; begin += count) {
                     const std::int64_t pixel = begin % tiled.pixels;
-                    const std::int64_t count = std::min(end - begin, tiled.pixels - pixel);
-                    const std::int64_t together = count == tiled.pixels ? tiled.blocks : 1;
-                    for (std::int64_t block = 0; block < tiled.blocks; block += together)
-                      body(tiled.offset(n, block * tiled.tile, pixel),
-                           together * count * tiled.tile);
-                    begin += count;
+                    count = std::min(end - begin, tiled.pixels - pixel);
+                    for (std::int64_t c = 0; c < tiled.channels; c += tiled.tile)
+                      body(tiled.offset(begin / tiled.pixels, c, pixel), count * tiled.tile);
                   }
                 });
 }
@@ -35,7 +39,8 @@ Kernel make_plain_binary(const OpView& view, Workers& workers) {
       {"Add", Arithmetic::add}, {"Sub", Arithmetic::subtract}, {"Mul", Arithmetic::multiply}};
   const auto is_plain = [&](std::size_t i) {
     return !view.is_constant(i) && view.shape(i) == view.output().shape &&
-           view.dtype(i) == view.output().dtype && view.input(i).quantization->scale() < 1e12F;
+           view.input(i).dtype == view.output().dtype &&
+           view.input(i).quantization->scale() < 1e12F;
   };
   if (!kinds.contains(view.op.type) || !is_plain(0) || !is_plain(1)) return nullptr;
   return

@@ -84,10 +84,14 @@ struct Dense {
                              const Run& run, const Weight*& weights) {
     const Weight* const end = weights + 2 * block_filters * run.pairs;
     std::int64_t at = run.offset;
-    do {
+    if (run.pairs % 2 != 0) {
       add_products<High>(sums, windows, at, weights);
       at += 2;
-    } while (weights != end);
+    }
+    for (; weights != end; at += 4) {
+      add_products<High>(sums, windows, at, weights);
+      add_products<High>(sums, windows, at + 2, weights);
+    }
   }
 };
 

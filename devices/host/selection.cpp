@@ -124,7 +124,7 @@ class Mover {
 
   void operator()(const Operands& operands) const {
     const std::int64_t count = std::ssize(stretches_);
-    const std::int64_t cost = stretches_[0].count * std::ssize(tiles_) * target_.tile / 2;
+    const std::int64_t cost = stretches_[0].count * std::ssize(tiles_) * target_.tile;
     workers_.split(
         std::ssize(images_) * count, cost, [&](std::int64_t begin, std::int64_t end, int) {
           for (std::int64_t task = begin; task < end; ++task) {
@@ -141,9 +141,12 @@ class Mover {
   void cut_into_stretches(const std::vector<Move>& pixels, Move cell) {
     patterns_.emplace_back();
     for (std::int64_t i = 0; i < most_pixels; ++i) patterns_[0].push_back(i * cell.from);
+    // Stretches of one length are shared evenly among threads.
+    const std::int64_t longest =
+        ceil_div(std::ssize(pixels), ceil_div(std::ssize(pixels), most_pixels));
     for (std::size_t first = 0; first < pixels.size(); first += stretches_.back().count) {
       Ints pattern;
-      for (std::int64_t i = 0; i < most_pixels && first + i < pixels.size() &&
+      for (std::int64_t i = 0; i < longest && first + i < pixels.size() &&
                                pixels[first + i].to == pixels[first].to + i * cell.to;
            ++i)
         pattern.push_back(pixels[first + i].from - pixels[first].from);

@@ -120,7 +120,12 @@ HWY_INLINE IntVector add_pair_products(IntVector sum, IntVector a, IntVector b) 
   IntVector second = hn::Zero(IntTag());
   const IntVector first = hn::ReorderWidenMulAccumulate(
       IntTag(), hn::BitCast(PairTag(), a), hn::BitCast(PairTag(), b), hn::Zero(IntTag()), second);
-  return hn::Add(sum, hn::RearrangeToOddPlusEven(first, second));
+  sum = hn::Add(sum, hn::RearrangeToOddPlusEven(first, second));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+  // Keeps the compiler from regrouping an unrolled loop's additions, which runs out of registers.
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
 #endif
 }
 

@@ -199,7 +199,8 @@ class Winograd {
       }
       wide = wide || needs_wide_sums(total, input, digits.constants.bias[f]);
     }
-    Rescales rescales(digits.constants.multipliers, wide);
+    const std::size_t blocks = ceil_div(digits.filters, product_loops().block_filters);
+    Rescales rescales(digits.constants.multipliers, std::vector(blocks, wide));
     const std::int64_t zero_point = input.zero_point - (digits.is_split ? 128 : 0);
     for (std::int64_t f = 0; f < digits.filters; ++f)
       rescales.set_bias(f, digits.constants.bias[f], zero_point * sums[f]);
@@ -215,22 +216,24 @@ class Winograd {
     const std::int64_t bands =
         std::max<std::int64_t>(1, count / (filters_.is_expanded() ? 12 : 30));
     band_squares_ = std::min(round_up(ceil_div(count, bands), 6), count);
-    tasks_ = BandTasks(ceil_div(count, band_squares_), filters_.blocks(), threads);
+    tasks_ = BandTasks(ceil_div(count, band_squares_), filters_.blocks(), output_.tile, threads);
 
     // Odd numbers of cache lines keep the points from fighting over a few sets.
-    square_stride_ = round_up(digits.channels, 16) + (digits.channels % 256 == 0 ? 32 : 0);
+    square_stride_ = std::min(round_up(digits.channels, 16), slice_channels);
     point_stride_ = (ceil_div(band_squares_ * square_stride_, 32) | 1) * 32;
     sums_stride_ = (ceil_div(band_squares_ * width_, 16) | 1) * 16;
-    expanded_at_ = (digits.is_split ? 3 : 1) * points * point_stride_ * sizeof(std::int16_t);
-    sums_at_ = expanded_at_ + 6 * expanded_pairs * 2 * width_ * sizeof(std::int16_t);
+    slice_stride_ = (digits.is_split ? 3 : 1) * points * point_stride_;
+    expanded_at_ = ceil_div(digits.channels, slice_channels) * slice_stride_ * sizeof(std::int16_t);
+    sums_at_ = expanded_at_ + 6 * slice_channels * width_ * sizeof(std::int16_t);
     totals_at_ = sums_at_ + points * sums_stride_ * sizeof(std::int32_t);
     workers_.reserve_scratch(totals_at_ + band_squares_ * 16 * width_ * sizeof(double));
   }
 
   Points band_points(std::int64_t band, std::int16_t* scratch) const {
     const std::span<const Square> rest = std::span(squares_).subspan(band * band_squares_);
-    return {filters_.side(), rest.first(std::min(band_squares_, std::ssize(rest))), scratch,
-            square_stride_, point_stride_};
+    return {filters_.side(), rest.first(std::min(band_squares_, std::ssize(rest))),
+            scratch,         square_stride_,
+            point_stride_,   slice_stride_};
   }
 
   const WinogradLoops& loops_;
@@ -246,6 +249,7 @@ class Winograd {
   std::int64_t band_squares_ = 0;
   std::int64_t square_stride_ = 0;
   std::int64_t point_stride_ = 0;
+  std::int64_t slice_stride_ = 0;
   std::int64_t sums_stride_ = 0;
   std::size_t expanded_at_ = 0;  ///< In bytes of scratch memory, as are the next two.
   std::size_t sums_at_ = 0;

@@ -132,7 +132,8 @@ void transform_as(const WinogradInput& input, const Points& points) {
           spread(column);
 #pragma GCC unroll 6
           for (int y = 0; y < n; ++y) {
-            std::int16_t* to = start + c + (y * n + x) * point_stride;
+            std::int16_t* to = start + c / slice_channels * points.slice_stride +
+                               c % slice_channels + (y * n + x) * point_stride;
             hn::StoreU(column[y], d, to + digit * digit_stride);
             if (digit == 1)
               hn::StoreU(hn::Add(column[y], hn::LoadU(d, to)), d, to + 2 * digit_stride);
@@ -181,9 +182,10 @@ void expand_row(int row, const std::int16_t* taps, std::int64_t pairs, std::int1
 /// Calls `visit(row, first pair, pairs)` on the parts of a pass, in the order of their memory.
 template <int Side, typename Visit>
 HWY_INLINE void each_part(const Pass& pass, const Visit& visit) {
-  for (std::int64_t first = 0; first < pass.pairs; first += expanded_pairs) {
-    for (int row = 0; row < Side + 2; ++row)
-      visit(row, first, std::min(expanded_pairs, pass.pairs - first));
+  for (std::int64_t first = 0, pairs = 0; first < pass.pairs; first += pairs) {
+    const std::int64_t within = (pass.first_channel + 2 * first) % slice_channels;
+    pairs = std::min((slice_channels - within) / 2, pass.pairs - first);
+    for (int row = 0; row < Side + 2; ++row) visit(row, first, pairs);
   }
 }
 
@@ -216,8 +218,8 @@ struct PointProduct {
 };
 
 template <int Squares>
-HWY_NOINLINE void multiply_squares(PointProduct& product, const std::int16_t* inputs,
-                                   std::int32_t* to) {
+HWY_INLINE void multiply_squares(PointProduct& product, const std::int16_t* inputs,
+                                 std::int32_t* to) {
   Block sums[Squares];
   const std::int16_t* windows[Squares];
 #pragma GCC unroll 8
@@ -242,8 +244,8 @@ HWY_NOINLINE void multiply_squares(PointProduct& product, const std::int16_t* in
   for (int s = 0; s < Squares; ++s) store_block(sums[s], to + s * block_filters);
 }
 
-HWY_INLINE void multiply_point(PointProduct& product, const std::int16_t* inputs,
-                               std::int64_t squares, std::int32_t* sums) {
+HWY_NOINLINE void multiply_point(PointProduct& product, const std::int16_t* inputs,
+                                 std::int64_t squares, std::int32_t* sums) {
   const std::int64_t stride = product.square_stride;
   std::int64_t s = 0;
   for (; s + 6 <= squares && s + 8 != squares; s += 6)
@@ -276,17 +278,19 @@ class Passes {
   HWY_INLINE void run(const Pass& pass) {
     constexpr std::int64_t n = Side + 2;
     const Points& points = product_.points;
-    const std::int16_t* inputs = points.data + pass.first_channel +
-                                 static_cast<int>(pass.digit) * n * n * points.point_stride;
     each_part<Side>(pass, [&](int row, std::int64_t first, std::int64_t pairs) HWY_ATTR {
       if (!product_.is_expanded)
         expand_row<Side>(row, taps_ + 9 * first * pair_size, pairs, expanded_);
+      const std::int64_t channel = pass.first_channel + 2 * first;
+      const std::int16_t* inputs = points.data + channel / slice_channels * points.slice_stride +
+                                   static_cast<int>(pass.digit) * n * n * points.point_stride +
+                                   channel % slice_channels;
       point_.weights = expanded_;
       point_.pairs = pairs;
       point_.is_first = first == 0;
       for (std::int64_t point = row * n; point < (row + 1) * n; ++point) {
-        multiply_point(point_, inputs + point * points.point_stride + 2 * first,
-                       std::ssize(points.squares), product_.sums + point * product_.sums_stride);
+        multiply_point(point_, inputs + point * points.point_stride, std::ssize(points.squares),
+                       product_.sums + point * product_.sums_stride);
         point_.weights += pairs * pair_size;
       }
       if (product_.is_expanded) expanded_ += n * pairs * pair_size;

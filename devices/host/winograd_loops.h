@@ -25,13 +25,18 @@ struct Square {
 /// of 8 bits. An int8 is its own only digit, the first.
 enum class Digit : std::uint8_t { high, low, both };
 
-/// The points of some squares in scratch memory: [digit][point][square][channel].
+/// Channels are taken so many at a time, so that their weights' points stay in the first cache.
+inline constexpr std::int64_t slice_channels = 64;
+
+/// The points of some squares in scratch memory, in the order that they are read:
+/// [slice of channels][digit][point][square][channel].
 struct Points {
   int side = 2;
   std::span<const Square> squares;
   std::int16_t* data = nullptr;
-  std::int64_t square_stride = 0;  ///< At least the channels, rounded up to 16.
+  std::int64_t square_stride = 0;  ///< A slice's channels, rounded up to 16.
   std::int64_t point_stride = 0;
+  std::int64_t slice_stride = 0;
 };
 
 /// A feature map whose tile is 16 or 32.
@@ -52,15 +57,12 @@ struct Pass {
   double factor = 1;
 };
 
-/// The weights' points take up to four times the room of their taps, and for a large layer it is
-/// quicker to work them out anew than to fetch them. That is done for so many pairs at a time, and
-/// for one row of points, so that they stay in the first cache.
-inline constexpr std::int64_t expanded_pairs = 32;
-
 /// One block of filters over some squares.
 struct WinogradProduct {
   const std::int16_t* taps = nullptr;  ///< [pass][pair][tap][lane][2]
-  /// Where the weights' points go: scratch for `expanded_pairs` of a row, or room for all of them.
+  /// The weights' points take up to four times the room of their taps, and for a large layer it is
+  /// quicker to work them out anew than to fetch them. Then this is scratch for one row of points
+  /// of one slice, and otherwise it has room for them all.
   std::int16_t* expanded = nullptr;
   bool is_expanded = false;         ///< `expand` has put them all there.
   std::span<const std::byte> next;  ///< What the next block reads, to be fetched meanwhile.

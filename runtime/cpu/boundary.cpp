@@ -51,16 +51,27 @@ Kernel make_repadding(const OpView& view, Workers& workers) {
   const bool aligns = view.op.kind == OpKind::align;
   const Layout& layout = (aligns ? view.output() : view.input(0)).layout;
   const AxisSplit split = split_at(view.shape(), layout.axis);
-  const std::int64_t dense = split.size * split.inner;
-  const std::int64_t padded = round_up(split.size, layout.align) * split.inner;
-  return [&workers, dense, outer = split.outer, in_stride = aligns ? dense : padded,
-          out_stride = aligns ? padded : dense](const Operands& operands) {
-    workers.split(outer, dense, [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        float* out = operands.out() + i * out_stride;
-        std::fill(std::copy_n(operands.in() + i * in_stride, dense, out), out + out_stride, 0.0F);
+  const std::int64_t padded = round_up(split.size, layout.align);
+  return [&workers, split, from = aligns ? split.size : padded,
+          to = aligns ? padded : split.size](const Operands& operands) {
+    // Threads share the pixels, as they do in the Cast beside it.
+    const auto repad = [&](std::int64_t begin, std::int64_t end, int) {
+      for (std::int64_t count = 0; begin < end; begin += count) {
+        const std::int64_t pixel = begin % split.inner;
+        count = std::min(end - begin, split.inner - pixel);
+        const float* in = operands.in() + begin / split.inner * from * split.inner + pixel;
+        float* out = operands.out() + begin / split.inner * to * split.inner + pixel;
+        if (count == split.inner) {
+          std::fill(std::copy_n(in, split.size * count, out), out + to * count, 0.0F);
+          continue;
+        }
+        for (std::int64_t c = 0; c < split.size; ++c)
+          std::copy_n(in + c * split.inner, count, out + c * split.inner);
+        for (std::int64_t c = split.size; c < to; ++c)
+          std::fill_n(out + c * split.inner, count, 0.0F);
       }
-    });
+    };
+    workers.split(split.outer * split.inner, to, repad);
   };
 }
 
