@@ -37,7 +37,8 @@ inline constexpr Limit ops{2'000'000, "ops in a network"};
 inline constexpr Limit rank{32, "dimensions in a tensor"};
 inline constexpr Limit tensor_bytes{std::uint64_t{1} << 32, "bytes in a tensor"};
 /// A few bytes of a model can ask for any number of large constants.
-inline constexpr Limit weight_bytes{std::uint64_t{1} << 34, "bytes of constants in a model"};
+inline constexpr Limit folded_bytes{std::uint64_t{1} << 32,
+                                    "bytes of constants that a model computes"};
 inline constexpr Limit macs{1'000'000'000'000'000, "multiply-accumulates in a frame"};
 
 inline constexpr Limit image_pixels{std::uint64_t{1} << 28, "pixels in an image"};
@@ -55,7 +56,7 @@ inline constexpr std::array all = {file_bytes,
                                    ops,
                                    rank,
                                    tensor_bytes,
-                                   weight_bytes,
+                                   folded_bytes,
                                    macs,
                                    image_pixels,
                                    message_field_bytes,

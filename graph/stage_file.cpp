@@ -1,7 +1,9 @@
 #include "npuscope/graph/stage_file.h"
 
+#include "graph/encoding.h"
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/icraft/document.h"
 #include "graph/stage_text.h"
 #include "npuscope/graph/icraft.h"
 
@@ -15,8 +17,8 @@ fs::path raw_path(fs::path json_path) { return json_path.replace_extension(".raw
 }  // namespace
 
 Network load_network(const fs::path& json_path) {
-  if (is_icraft_file(json_path)) return load_icraft_network(json_path);
-  const std::string text = read_file(json_path);
+  std::string text = to_utf8_text(read_file(json_path));
+  if (icraft::is_network_text(text)) return icraft::parse_network(std::move(text), json_path);
   const fs::path raw = raw_path(fs::absolute(json_path));
   return with_context(to_utf8(json_path), [&] {
     return parse_stage_text(text, to_utf8(raw),

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,6 +11,7 @@
 #include <sodium.h>
 
 #include "graph/errors.h"
+#include "graph/json_input.h"
 #include "npuscope/graph/icraft.h"
 
 namespace npuscope {
@@ -37,6 +39,11 @@ struct WeightSource {
 };
 using Weights = std::shared_ptr<const WeightSource>;
 
+template <typename T>
+T get(const Json& object, const char* key) {
+  return get_exact<T>(object.at(key));
+}
+
 /// JSON has no numbers for these three.
 Json write_float(float value) {
   if (std::isnan(value)) return "nan";
@@ -63,10 +70,10 @@ Json write_attribute(const Attribute& attribute) {
 }
 
 Attribute read_attribute(const Json& json) {
-  if (json.contains("int")) return json["int"].get<std::int64_t>();
+  if (json.contains("int")) return get_exact<std::int64_t>(json["int"]);
   if (json.contains("float")) return read_float(json["float"]);
   if (json.contains("string")) return json["string"].get<std::string>();
-  if (json.contains("ints")) return json["ints"].get<Ints>();
+  if (json.contains("ints")) return get_exact<Ints>(json["ints"]);
   if (json.contains("strings")) return json["strings"].get<Strings>();
   Floats floats;
   for (const Json& value : json.at("floats")) floats.push_back(read_float(value));
@@ -97,8 +104,8 @@ Json write_value(const Value& value, std::uint64_t& raw_bytes) {
 }
 
 Constant read_constant(const Json& json, const std::string& name, const Weights& raw) {
-  const auto offset = json.at("offset").get<std::uint64_t>();
-  const auto size_bytes = json.at("bytes").get<std::size_t>();
+  const auto offset = get<std::uint64_t>(json, "offset");
+  const auto size_bytes = get<std::size_t>(json, "bytes");
   return {size_bytes, [=, expected = json.at("checksum").get<std::string>()] {
             Constant::Bytes bytes = raw->read(offset, size_bytes);
             require(checksum(bytes) == expected,
@@ -110,18 +117,19 @@ Constant read_constant(const Json& json, const std::string& name, const Weights&
 
 Value read_value(const Json& json, const Weights& raw) {
   Value value{json.at("name").get<std::string>(),
-              {parse_dtype(json.at("dtype").get<std::string>()), json.at("shape").get<Shape>()}};
+              {parse_dtype(json.at("dtype").get<std::string>()), get<Shape>(json, "shape")}};
   if (json.contains("layout")) {
     const Json& layout = json["layout"];
-    value.type.layout = {layout.at("axes"), layout.at("axis"), layout.at("align"),
-                         layout.at("tile")};
+    value.type.layout = {layout.at("axes"), get<int>(layout, "axis"),
+                         get<std::int64_t>(layout, "align"), get<std::int64_t>(layout, "tile")};
   }
   if (json.contains("quantization")) {
     const Json& quantization = json["quantization"];
-    value.type.quantization = {quantization.at("scales"), quantization.at("zero_point"),
-                               quantization.at("axis")};
+    value.type.quantization = {quantization.at("scales"),
+                               get<std::int32_t>(quantization, "zero_point"),
+                               get<int>(quantization, "axis")};
   }
-  if (json.contains("address")) value.address = json["address"].get<std::uint64_t>();
+  if (json.contains("address")) value.address = get<std::uint64_t>(json, "address");
   if (json.contains("raw")) value.constant = read_constant(json["raw"], value.name, raw);
   return value;
 }
@@ -140,16 +148,19 @@ Json write_op(const Op& op) {
 
 Op read_op(const Json& json, int depth = 0) {
   require(depth < 8, "hard ops are nested too deeply");
-  Op op{json.at("id"),     json.at("type"),
-        json.at("name"),   parse_op_kind(json.at("kind").get<std::string>()),
-        json.at("inputs"), json.at("outputs")};
+  Op op{get<int>(json, "id"),
+        json.at("type"),
+        json.at("name"),
+        parse_op_kind(json.at("kind").get<std::string>()),
+        get<std::vector<ValueId>>(json, "inputs"),
+        get<std::vector<ValueId>>(json, "outputs")};
   if (json.contains("attributes")) {
     for (const auto& item : json["attributes"].items())
       op.attributes[item.key()] = read_attribute(item.value());
   }
   if (json.contains("origins")) {
     for (const Json& origin : json["origins"])
-      op.origins.push_back({origin.at("id"), origin.at("name")});
+      op.origins.push_back({get<int>(origin, "id"), origin.at("name")});
   }
   if (json.contains("tags")) op.tags = json["tags"].get<Tags>();
   if (json.contains("body")) {
@@ -175,40 +186,42 @@ auto reading(const std::string& context, Read read) {
     return read();
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    fail("{}: {}", context, message.substr(message.find(' ') + 1));
+    fail("{}: {}", context, message.substr(message.find(' ') + 1, 300));
   }
 }
 
-Network read_network(const Json& json, const Weights& raw) {
+/// Values and ops are converted as they come, since their JSON takes several times their memory.
+Network read_network(std::string_view text, const Weights& raw) {
+  Network network;
+  // A file of another format or version is refused for that, and not for one of its entries.
+  std::optional<std::string> fault;
+  const Json json = parse_json<Json>(text, [&](const std::string& list, const Json& entry) {
+    if (list != "values" && list != "ops") return false;
+    if (fault) return true;
+    const bool is_op = list == "ops";
+    if (is_op) limits::ops.check(network.ops.size() + 1);
+    try {
+      reading(fmt::format("{}[{}]", list, is_op ? network.ops.size() : network.values.size()), [&] {
+        is_op ? network.ops.push_back(read_op(entry))
+              : network.values.push_back(read_value(entry, raw));
+      });
+    } catch (const InputError& error) {
+      fault = error.what();
+    }
+    return true;
+  });
   check_format(json);
-  Network network{json.at("name"), parse_stage(json.at("stage").get<std::string>())};
-  network.tags = json.at("tags").get<Tags>();
+  if (fault) throw InputError(*fault);
+  require(json.at("values").is_array() && json.at("ops").is_array(),
+          "its values and ops must be lists");
+  network.name = get<std::string>(json, "name");
+  network.stage = parse_stage(get<std::string>(json, "stage"));
+  network.tags = get<Tags>(json, "tags");
   // Such a network's types are taken on trust, which a stage file or an agent's client must not
   // get.
   require(!is_icraft(network), "it has the tag of a network of Icraft's");
-  for (const Json& value : json.at("values")) {
-    network.values.push_back(reading(fmt::format("values[{}]", network.values.size()),
-                                     [&] { return read_value(value, raw); }));
-  }
-  for (const Json& op : json.at("ops")) {
-    network.ops.push_back(
-        reading(fmt::format("ops[{}]", network.ops.size()), [&] { return read_op(op); }));
-  }
   validate(network);
   return network;
-}
-
-/// Copying a JSON value recurses, and parsing an object can copy, so the depth needs a bound.
-void check_depth(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string && c == '\\') ++i;
-    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    require(depth < 64, "it is not a valid stage file: it is nested too deeply");
-  }
 }
 
 std::string dump(const Json& json) {
@@ -221,9 +234,7 @@ Network parse_stage_text(std::string_view text, const std::string& weights_name,
                          WeightReader read) {
   const Weights weights =
       std::make_shared<WeightSource>(WeightSource{weights_name, std::move(read)});
-  check_depth(text);
-  return reading("it is not a valid stage file",
-                 [&] { return read_network(Json::parse(text), weights); });
+  return reading("it is not a valid stage file", [&] { return read_network(text, weights); });
 }
 
 std::string stage_text(const Network& network) {

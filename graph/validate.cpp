@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "graph/memory_plan.h"
 #include "graph/npu.h"
 #include "graph/numbers.h"
@@ -13,17 +14,21 @@
 namespace npuscope {
 namespace {
 
+// These leave room for the sums that passes and plans make.
+constexpr int most_op_id = 1 << 30;
+constexpr std::uint64_t most_address = std::uint64_t{1} << 48;
+
 void check_layout(const TensorType& type) {
   const Layout& layout = type.layout;
-  require(type.rank() <= 32, "it has more than 32 dimensions");
+  check_tensor_limits(type);
   require(layout.axes.empty() || layout.axes.size() == type.shape.size(),
           "its layout '{}' does not name {} axes", layout.axes, type.rank());
-  element_count(type.shape);
   if (layout.is_dense()) return;
   require(layout.axis >= 0 && layout.axis < type.rank() && layout.tile >= 1 && layout.tile <= 32 &&
               std::has_single_bit(static_cast<std::uint64_t>(layout.tile)) && layout.align >= 1 &&
               layout.align <= 4096 && layout.align % layout.tile == 0,
           "its padding or tile is not valid");
+  limits::tensor_bytes.check(type.storage_bytes());
 }
 
 void check_quantization(const Value& value) {
@@ -47,6 +52,8 @@ void check_quantization(const Value& value) {
 
 void check_value(const Value& value) {
   check_layout(value.type);
+  require(value.address.value_or(0) < most_address, "its address cannot be {}",
+          value.address.value_or(0));
   if (value.type.quantization) check_quantization(value);
   const std::size_t size_bytes = value.type.storage_bytes();
   if (!value.constant) return;
@@ -198,6 +205,10 @@ class Checker {
   }
 
   void check(const Op& op) {
+    require(op.id < most_op_id &&
+                std::ranges::all_of(
+                    op.origins, [](const Origin& origin) { return origin.id < most_op_id; }),
+            "its id, or an origin's, is too large");
     for (const ValueId id : op.inputs) {
       if (id == no_value && op.kind != OpKind::io && op.body.empty()) continue;
       require(state(id) == State::readable, "it reads value {} before it is written", id);
@@ -276,6 +287,7 @@ class Checker {
 
 void validate(const Network& network) {
   const std::vector<Op>& ops = network.ops;
+  limits::ops.check(ops.size());
   require(ops.size() >= 2 && ops.front().type == "Input" && ops.front().kind == OpKind::io &&
               ops.front().inputs.empty() && ops.back().type == "Output" &&
               ops.back().kind == OpKind::io && ops.back().outputs.empty(),
@@ -295,6 +307,7 @@ void validate(const Network& network) {
       checker.check(op);
     });
   }
+  limits::macs.check(count_macs(network));
   const auto has_address = [](const Value& value) { return value.address.has_value(); };
   const std::string fault =
       std::ranges::any_of(network.values, has_address) ? plan_fault(network) : "";

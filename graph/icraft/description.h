@@ -54,7 +54,8 @@ struct Product {
   Shape kernel;  ///< Of a convolution.
   ValueId weights = no_value;
 
-  std::int64_t macs() const { return rows * columns * depth * groups; }
+  /// Throws InputError where the count would overflow.
+  std::int64_t macs() const;
 };
 
 /// Of an op without a body. Empty unless it is a convolution or a matrix product.

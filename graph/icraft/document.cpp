@@ -1,16 +1,17 @@
 // Icraft's JSON. A network keeps its file's text, and writing edits that, so nothing is lost.
 
-#include <algorithm>
-#include <limits>
-#include <set>
+#include "graph/icraft/document.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <set>
 
 #include "graph/encoding.h"
 #include "graph/errors.h"
 #include "graph/files.h"
 #include "graph/icraft/description.h"
+#include "graph/icraft/json_fields.h"
 #include "graph/icraft/raw.h"
+#include "graph/limits.h"
 #include "graph/ops/schema.h"
 #include "graph/utf8.h"
 
@@ -19,125 +20,8 @@ namespace icraft {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr std::string_view network_key = "\"icraft::xir::Network\"";
-
-/// Runs `body`, and makes an InputError of what the JSON library throws.
-template <typename Body>
-auto reading(const std::string& context, Body body) {
-  return with_context(context, [&] {
-    try {
-      return body();
-    } catch (const Json::exception& error) {
-      const std::string_view text = error.what();
-      fail("{}", to_one_line(text.substr(text.find("] ") + 2, 300)));
-    }
-  });
-}
-
-Json parse(const std::string& text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-    require(depth < 200, "it is nested too deeply");
-    return true;
-  });
-}
-
-const Json& list_at(const Json& json, const char* key) {
-  static const Json none = Json::array();
-  const auto found = json.find(key);
-  if (found == json.end() || found->is_null()) return none;
-  require(found->is_array(), "'{}' must be a list", key);
-  return *found;
-}
-
-std::string text_at(const Json& json, const char* key) {
-  const auto found = json.find(key);
-  return found != json.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
-std::string type_name(const Json& json) {
-  const auto key = json.at("_type_key").get<std::string>();
-  return key.substr(key.rfind(':') + 1);
-}
-
-StoredValue read_value(const Json& json) {
-  const Json& type = json.at("dtype");
-  const Json& element = type.at("element_dtype");
-  StoredValue value{
-      json.at("v_id").get<std::int64_t>(),
-      text_at(json, "name"),
-      text_at(json, "_type_key").ends_with("Params"),
-      element.is_object() ? text_at(element, "storage_dtype") : element.get<std::string>(),
-      text_at(type, "layout"),
-      type.at("shape").get<Shape>(),
-      list_at(type, "merged_distrs").get<Strings>(),
-      text_at(json, "mtype"),
-      element.is_object(),
-      text_at(element, "scale"),
-      text_at(element, "normratio")};
-  for (const Json& zero : list_at(element, "zero_points")) {
-    if (zero.is_number()) value.zero_points.push_back(zero.get<std::int64_t>());
-  }
-  return value;
-}
-
-/// Calls `visit(key, value)` for every value that the ops name, inside merged ops too.
-template <typename Visit>
-void for_values(const Json& ops, const Visit& visit) {
-  for (const Json& op : ops) {
-    for (const char* key : {"inputs", "outputs", "params", "instr"}) {
-      for (const Json& value : list_at(op, key)) {
-        if (value.contains("v_id")) visit(std::string_view(key), read_value(value));
-      }
-    }
-    for_values(list_at(op, "sub_hard_ops"), visit);
-  }
-}
-
-std::optional<float> as_float(const Json& json) {
-  if (json.is_object() && json.contains("value")) return as_float(json["value"]);
-  if (json == "inf" || json == "-inf")
-    return std::numeric_limits<float>::infinity() * (json == "inf" ? 1.0F : -1.0F);
-  return json.is_number() ? std::optional(json.get<float>()) : std::nullopt;
-}
-
-Attribute read_attribute(const Json& json) {
-  if (json.is_boolean()) return std::int64_t{json.get<bool>() ? 1 : 0};
-  if (json.is_number_integer()) return json.get<std::int64_t>();
-  if (const std::optional<float> number = as_float(json)) return *number;
-  if (json.is_string()) return json.get<std::string>();
-  if (!json.is_array()) return json.dump();
-  if (std::ranges::all_of(json, &Json::is_number_integer)) return json.get<Ints>();
-  Floats numbers;
-  for (const Json& item : json) {
-    const std::optional<float> number = as_float(item);
-    if (!number) return json.dump();
-    numbers.push_back(*number);
-  }
-  return numbers;
-}
-
-/// "@zhuget(330)" is "zhuge(330)".
-std::string target_of(const Json& op) {
-  const std::string text = text_at(op, "compile_target");
-  std::string name = keyword_of(text);
-  if (name.empty() || name == "host") return "host";
-  if (name.ends_with('t')) name.pop_back();
-  return argument_of(text).empty() ? name : fmt::format("{}({})", name, argument_of(text));
-}
-
-OpKind kind_of(const std::string& type, const std::string& target) {
-  static const std::map<std::string, OpKind> kinds = {
-      {"Input", OpKind::io},        {"Output", OpKind::io}, {"HardOp", OpKind::hard},
-      {"AlignAxis", OpKind::align}, {"Cast", OpKind::cast}, {"PruneAxis", OpKind::prune}};
-  const auto found = kinds.find(type);
-  // A cast on the NPU is one of its layers, and no part of the boundary.
-  const bool is_on_npu = target.starts_with("buyi") || target.starts_with("zhuge");
-  if (found != kinds.end() && (found->second == OpKind::io || !is_on_npu)) return found->second;
-  if (is_on_npu) return OpKind::hard;
-  return target == "fpga" ? OpKind::fpga : OpKind::cpu;
-}
 
 /// By the file's name, unless that is a float stage's or none, and the ops say otherwise.
 Stage stage_of(const Network& network, const fs::path& path) {
@@ -162,7 +46,8 @@ class Reader {
   Reader(const Json& document, const fs::path& path) {
     RawFile::Expected expected{.md5 = text_at(document, "params_md5")};
     if (document.contains("params_bytes"))
-      expected.file_bytes = document["params_bytes"].get<std::uint64_t>();
+      expected.file_bytes = get_exact<std::uint64_t>(document["params_bytes"]);
+    limits::ops.check(list_at(document, "ops").size());
     for (const Json& op : list_at(document, "ops")) {
       reading(context_of(op), [&] {
         for_values(Json::array({op}), [&](std::string_view, const StoredValue& value) {
@@ -226,7 +111,7 @@ class Reader {
     static const std::set<std::string> structure = {
         "_type_key", "op_id",  "name",  "compile_target", "inputs",
         "outputs",   "params", "instr", "sub_hard_ops",   "tags"};
-    Op op{.id = is_part ? json.value("op_id", 0) : json.at("op_id").get<int>(),
+    Op op{.id = is_part && !json.contains("op_id") ? 0 : get_exact<int>(json.at("op_id")),
           .type = type_name(json),
           .name = text_at(json, "name"),
           .tags = {{target_tag, target_of(json)}}};
@@ -306,17 +191,19 @@ std::map<ValueId, Json> stored_values(const Network& network, const Json& ops) {
 
 /// The file's JSON, without the casts that the network has lost.
 Json current_document(const Network& network) {
-  Json document = parse(tag_of(network, document_tag));
+  Json document = parse_json<Json>(tag_of(network, document_tag));
   std::map<ValueId, Json> values = stored_values(network, document.at("ops"));
-  const auto connect = [&](Json& list, const std::vector<ValueId>& ids, std::size_t& next) {
+  const auto connect = [&](Json& list, const std::vector<ValueId>& ends, std::size_t& next) {
     for (Json& value : list) {
-      require(next < ids.size(), "an input or output is gone");
-      const Json& now = values.try_emplace(ids[next++], value).first->second;
+      require(next < ends.size(), "an input or output is gone");
+      const Json& now = values.try_emplace(ends[next++], value).first->second;
       if (now.at("v_id") != value.at("v_id")) value = now;
     }
   };
   std::size_t input = 0;
   std::size_t output = 0;
+  std::set<int> ids;
+  for (const Op& op : network.ops) ids.insert(op.id);
   Json kept = Json::array();
   for (Json& op : document["ops"]) {
     const std::string type = type_name(op);
@@ -325,7 +212,7 @@ Json current_document(const Network& network) {
     // A pass drops every op whose results nothing reads, but only casts are meant to go.
     const OpKind kind = kind_of(type, target_of(op));
     if ((kind != OpKind::align && kind != OpKind::cast && kind != OpKind::prune) ||
-        std::ranges::count(network.ops, op.at("op_id").get<int>(), &Op::id) > 0) {
+        ids.contains(op.at("op_id").get<int>())) {
       kept.push_back(std::move(op));
     }
   }
@@ -336,8 +223,11 @@ Json current_document(const Network& network) {
 /// Refuses a network of which `document` is not the description.
 void check_describes(const Json& document, const Network& network) {
   const Network written = Reader(document, "").take();
+  std::map<int, const Op*> twins;
+  for (const Op& op : written.ops) twins[op.id] = &op;
   for (const Op& op : network.ops) {
-    const Op& twin = *std::ranges::find(written.ops, op.id, &Op::id);
+    require(twins.contains(op.id), "{} cannot be written in Icraft's format", describe(op));
+    const Op& twin = *twins[op.id];
     const auto same = [&](ValueId a, ValueId b) { return network.type(a) == written.type(b); };
     require(std::ranges::equal(op.inputs, twin.inputs, same) &&
                 std::ranges::equal(op.outputs, twin.outputs, same) &&
@@ -377,33 +267,39 @@ std::optional<fs::path> raw_file_of(const Network& network) {
   return fs::exists(path, ignored) ? std::optional(path) : std::nullopt;
 }
 
+bool is_network_text(std::string_view text) {
+  return text.find(network_key) != std::string::npos &&
+         text.find("\"npuscope.network/") == std::string::npos;
+}
+
+Network parse_network(std::string text, const fs::path& json_path) {
+  return reading(to_utf8(json_path), [&] {
+    const auto document = parse_json<Json>(text);
+    require(text_at(document, "_type_key") == "icraft::xir::Network",
+            "this is not a network of Icraft's");
+    const fs::path path = fs::absolute(json_path);
+    Network network = Reader(document, path).take();
+    network.tags[document_tag] = std::move(text);
+    network.tags[file_tag] = to_utf8(path);
+    validate(network);
+    return network;
+  });
+}
+
 }  // namespace icraft
 
 bool is_icraft(const Network& network) { return network.tags.contains(icraft::document_tag); }
 
 bool is_icraft_file(const std::filesystem::path& json_path) {
   try {
-    const std::string text = to_utf8_text(read_file(json_path));
-    return text.find(icraft::network_key) != std::string::npos &&
-           text.find("\"npuscope.network/") == std::string::npos;
+    return icraft::is_network_text(to_utf8_text(read_file(json_path)));
   } catch (const InputError&) {
     return false;
   }
 }
 
 Network load_icraft_network(const std::filesystem::path& json_path) {
-  std::string text = to_utf8_text(read_file(json_path));
-  return icraft::reading(to_utf8(json_path), [&] {
-    const icraft::Json document = icraft::parse(text);
-    require(icraft::text_at(document, "_type_key") == "icraft::xir::Network",
-            "this is not a network of Icraft's");
-    const std::filesystem::path path = std::filesystem::absolute(json_path);
-    Network network = icraft::Reader(document, path).take();
-    network.tags[icraft::document_tag] = std::move(text);
-    network.tags[icraft::file_tag] = to_utf8(path);
-    validate(network);
-    return network;
-  });
+  return icraft::parse_network(to_utf8_text(read_file(json_path)), json_path);
 }
 
 void save_icraft_network(const Network& network, const std::filesystem::path& json_path) {
@@ -417,10 +313,11 @@ void save_icraft_network(const Network& network, const std::filesystem::path& js
   });
   OutputFile json(json_path);
   json.write(text);
-  json.close();
-  if (const auto raw = icraft::raw_file_of(network))
-    write_file(std::filesystem::path(json_path).replace_extension(".raw"), read_file(*raw));
-  json.commit();
+  const auto source = icraft::raw_file_of(network);
+  if (!source) return json.commit();
+  OutputFile raw(std::filesystem::path(json_path).replace_extension(".raw"));
+  raw.write(read_file(*source));
+  raw.commit_with(json);
 }
 
 }  // namespace npuscope

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/icraft/description.h"
+#include "graph/limits.h"
 
 namespace npuscope::icraft {
 namespace {
@@ -36,16 +37,25 @@ Product convolution(const Network& network, const Op& op, ValueId filter) {
   const std::int64_t columns = std::max<std::int64_t>(1, channels_of(output) / groups);
   const std::int64_t taps = element_count(kernel) * size_along(weights, 'D', 1);
   if (layer_type(op).find("Transpose") != std::string::npos)
-    return {element_count(input.shape) / channels, columns * taps, depth, groups, kernel, filter};
+    return {element_count(input.shape) / channels,
+            checked_product(columns, taps),
+            depth,
+            groups,
+            kernel,
+            filter};
   return {element_count(output.shape) / channels_of(output),
           columns,
-          depth * taps,
+          checked_product(depth, taps),
           groups,
           kernel,
           filter};
 }
 
 }  // namespace
+
+std::int64_t Product::macs() const {
+  return checked_product(checked_product(rows, columns), checked_product(depth, groups));
+}
 
 std::string layer_type(const Op& op) {
   const std::size_t colon = op.name.rfind("::");

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "graph/numbers.h"
 
 namespace npuscope::icraft {
@@ -115,6 +116,7 @@ DType dtype_for(const StoredValue& value) {
 }
 
 Shape fixed_shape(const StoredValue& value) {
+  limits::rank.check(value.shape.size());
   Shape shape = value.shape;
   std::ranges::replace(shape, -1, 1);
   element_count(shape);

@@ -18,7 +18,7 @@ target_include_directories(npuscope_onnx_messages SYSTEM PUBLIC $<BUILD_INTERFAC
 target_link_libraries(npuscope_onnx_messages PUBLIC protobuf::libprotobuf-lite)
 
 npuscope_library(onnx
-  SOURCES axis_names.cpp convert_math.cpp convert_quantized.cpp convert_shape.cpp node.cpp reader.cpp
+  SOURCES axis_names.cpp convert_math.cpp convert_quantized.cpp convert_shape.cpp model_file.cpp node.cpp reader.cpp
           tensors.cpp
           export.cpp export_functions.cpp export_graph.cpp
   PUBLIC npuscope::graph

@@ -6,6 +6,7 @@
 
 #include "graph/constants.h"
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "graph/numbers.h"
 #include "graph/onnx/node.h"
 
@@ -61,9 +62,14 @@ ValueId make_range(Node& node, std::vector<T> (*numbers_of)(const Value&)) {
   const double steps = (static_cast<double>(bounds[1]) - static_cast<double>(bounds[0])) /
                        static_cast<double>(bounds[2]);
   const Shape shape = {std::max<std::int64_t>(0, saturate_cast<std::int64_t>(std::ceil(steps)))};
+  node.claim({dtype_of<T>(), shape});
   std::vector<T> values(element_count(shape));
-  for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = bounds[0] + static_cast<T>(i) * bounds[2];
+  // A whole number lies between the bounds, but its distance from the first may not fit a T.
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = static_cast<T>(static_cast<Sum>(bounds[0]) +
+                               static_cast<Sum>(i) * static_cast<Sum>(bounds[2]));
+  }
   const DType dtype = node.type().dtype;
   return node.builder.add_constant(node.op.name, {dtype, shape}, make_constant(dtype, values));
 }
@@ -129,6 +135,7 @@ Outputs convert_squeeze(Node& node) {
 }
 
 Shape unsqueezed(Shape shape, const Ints& new_axes) {
+  limits::rank.check(shape.size() + new_axes.size());
   std::vector<int> axes =
       normalize_axes(new_axes, static_cast<int>(shape.size() + new_axes.size()));
   std::ranges::sort(axes);
@@ -211,7 +218,7 @@ Outputs convert_block_move(Node& node) {
   };
   if (node.op.type == "SpaceToDepth") {
     return {move({s[0], s[1], s[2] / b, b, s[3] / b, b}, {0, 3, 5, 1, 2, 4},
-                 {s[0], s[1] * b * b, s[2] / b, s[3] / b})};
+                 {s[0], checked_product(s[1], b * b), s[2] / b, s[3] / b})};
   }
   const std::int64_t c = s[1] / (b * b);
   const Shape joined = {s[0], c, s[2] * b, s[3] * b};
@@ -227,7 +234,9 @@ Outputs convert_one_hot(Node& node) {
                                        unsqueezed(node.shape(), {axis}));
   Shape along(node.rank() + 1, 1);
   along[axis] = node.known_int(1);
+  require(along[axis] > 0, "its depth cannot be {}", along[axis]);
   const auto matches = [&](std::int64_t first) {
+    node.claim({DType::int64, along});
     Ints classes(element_count(along));
     std::iota(classes.begin(), classes.end(), first);
     return node.emit("Equal", {indices, node.constant(DType::int64, along, classes)});

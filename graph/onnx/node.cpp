@@ -4,6 +4,7 @@
 
 #include "graph/constants.h"
 #include "graph/errors.h"
+#include "graph/limits.h"
 
 namespace npuscope::onnx {
 
@@ -59,6 +60,12 @@ void Node::allow_only(std::initializer_list<std::string_view> attributes) const 
   }
 }
 
+void Node::claim(const TensorType& constant_type) {
+  check_tensor_limits(constant_type);
+  folded_bytes += constant_type.storage_bytes();
+  limits::folded_bytes.check(folded_bytes);
+}
+
 Outputs Node::append(Op next, std::size_t count) {
   while (!next.inputs.empty() && next.inputs.back() == no_value) next.inputs.pop_back();
   next.id = builder.new_op_id();
@@ -67,6 +74,11 @@ Outputs Node::append(Op next, std::size_t count) {
   Outputs outputs = builder.append(std::move(next), count);
   Network& network = builder.network();
   if (is_foldable(network, network.ops.back())) {
+    // These two share their input's bytes.
+    if (const std::string& kind = network.ops.back().type;
+        kind != "Reshape" && kind != "Identity") {
+      for (const ValueId id : outputs) claim(network.type(id));
+    }
     fold(network, network.ops.back(), evaluate);
     network.ops.pop_back();
   }

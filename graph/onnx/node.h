@@ -18,6 +18,7 @@ using Outputs = std::vector<ValueId>;
 struct Node {
   Builder& builder;
   const Evaluator& evaluate;
+  std::uint64_t& folded_bytes;  ///< Of the whole model so far.
   /// What the caller will feed a network input, if it has said.
   std::function<std::optional<Value>(ValueId)> sample_of;
   std::int64_t opset = 0;
@@ -43,6 +44,9 @@ struct Node {
   void ignore(std::initializer_list<const char*> attributes);
   /// For a converter that does not `finish`: refuses any other attribute.
   void allow_only(std::initializer_list<std::string_view> attributes) const;
+
+  /// Counts a constant against the limits, before it is computed.
+  void claim(const TensorType& constant_type);
 
   Outputs finish();
   ValueId emit(std::string op_type, std::vector<ValueId> inputs, Attributes attributes = {});

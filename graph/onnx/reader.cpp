@@ -10,7 +10,9 @@
 #include "graph/constants.h"
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/limits.h"
 #include "graph/onnx/axis_names.h"
+#include "graph/onnx/model_file.h"
 #include "graph/onnx/node.h"
 #include "graph/onnx/tensors.h"
 #include "graph/utf8.h"
@@ -75,16 +77,18 @@ std::int64_t opset_of(const proto::ModelProto& model) {
 
 class Reader {
  public:
-  Reader(Network& network, fs::path folder, const Evaluator& evaluate, const OnnxOptions& options,
-         std::int64_t opset)
+  Reader(Network& network, fs::path path, ModelFile& file, const Evaluator& evaluate,
+         const OnnxOptions& options)
       : network_(network),
         builder_(network),
-        folder_(std::move(folder)),
+        path_(std::move(path)),
+        file_(file),
         evaluate_(evaluate),
         options_(options),
-        opset_(opset) {}
+        opset_(opset_of(file.model)) {}
 
-  void read(proto::GraphProto& graph) {
+  void read() {
+    proto::GraphProto& graph = *file_.model.mutable_graph();
     add_initializers(graph);
     add_inputs(graph);
     add_nodes(graph);
@@ -93,8 +97,13 @@ class Reader {
 
  private:
   Node make_node(std::string name) {
-    return {builder_, evaluate_, [this](ValueId id) { return sample_of(id); },
-            opset_,   1,         {.name = std::move(name)}};
+    return {builder_,
+            evaluate_,
+            folded_bytes_,
+            [this](ValueId id) { return sample_of(id); },
+            opset_,
+            1,
+            {.name = std::move(name)}};
   }
 
   std::optional<Value> sample_of(ValueId id) const {
@@ -114,8 +123,10 @@ class Reader {
 
   /// Ops compute on float32, so a float16 weight is widened here.
   ValueId add_tensor(const proto::TensorProto& tensor) {
+    auto held = file_.data.extract(&tensor);
+    Constant::Bytes data = held ? std::move(held.mapped()) : Constant::Bytes();
     Value value = with_context("the tensor '" + to_valid_utf8(tensor.name()) + "'",
-                               [&] { return decode_tensor(tensor, folder_); });
+                               [&] { return decode_tensor(tensor, path_, std::move(data)); });
     if (value.type.dtype == DType::float16) {
       value.constant = Constant::of(floats_of(value));
       value.type.dtype = DType::float32;
@@ -195,7 +206,7 @@ class Reader {
         const DType dtype = dtype_from_code(type.elem_type());
         ValueId id =
             builder_.add_value(name, {dtype, input_shape(type, network_.inputs().size(), name)});
-        element_count(network_.type(id).shape);
+        check_tensor_limits(network_.type(id));
         network_.ops.front().outputs.push_back(id);
         if (dtype == DType::float16)
           id = make_node(name).emit("Convert", {id}, {{"to", "float32"}});
@@ -316,7 +327,9 @@ class Reader {
 
   Network& network_;
   Builder builder_;
-  fs::path folder_;
+  fs::path path_;
+  ModelFile& file_;
+  std::uint64_t folded_bytes_ = 0;
   const Evaluator& evaluate_;
   const OnnxOptions& options_;
   std::int64_t opset_;
@@ -332,19 +345,12 @@ namespace npuscope {
 
 Network read_onnx(const std::filesystem::path& path, const Evaluator& evaluate,
                   const OnnxOptions& options) {
-  std::string content = read_file(path);
+  std::optional<onnx::ModelFile> file(std::in_place, path);
   return with_context(to_utf8(path), [&] {
-    require(!content.starts_with("version https://git-lfs"),
-            "it is a Git LFS pointer, not the model itself; run 'git lfs pull'");
-    proto::ModelProto model;
-    require(model.ParseFromString(content) && model.graph().output_size() > 0,
-            "it is damaged, or not an ONNX model");
-    std::string().swap(content);
-    onnx::check_ops(model.graph());
-
+    onnx::check_ops(file->model.graph());
     Network network{to_valid_utf8(to_utf8(path.stem()))};
-    onnx::Reader(network, path.parent_path(), evaluate, options, onnx::opset_of(model))
-        .read(*model.mutable_graph());
+    onnx::Reader(network, path, *file, evaluate, options).read();
+    file.reset();
     remove_unused(network);
     onnx::name_image_axes(network);
     validate(network);

@@ -9,6 +9,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/limits.h"
 #include "graph/numbers.h"
 #include "graph/utf8.h"
 #include "npuscope/graph/onnx.h"
@@ -25,7 +26,24 @@ std::uint64_t parse_size(const std::string& text) {
   return value;
 }
 
-Constant::Bytes read_external(const proto::TensorProto& tensor, const fs::path& folder,
+bool is_below(const fs::path& path, const fs::path& folder) {
+  const fs::path rest = path.lexically_relative(folder);
+  return !rest.empty() && *rest.begin() != "..";
+}
+
+/// A model that is itself a link, as in a download cache, also has the folder that it really is in.
+bool stays_inside(const fs::path& location, const fs::path& model) {
+  if (location.empty() || location.has_root_path() || *location.begin() == "..") return false;
+  std::error_code error;
+  const fs::path folder = fs::absolute(model, error).parent_path();
+  const fs::path real = fs::canonical(folder / location, error);
+  // Reading says what is wrong with a file that is not there.
+  if (error) return !fs::exists(folder / location, error);
+  return is_below(real, fs::canonical(folder, error)) ||
+         is_below(real, fs::canonical(model, error).parent_path());
+}
+
+Constant::Bytes read_external(const proto::TensorProto& tensor, const fs::path& model,
                               std::size_t size_bytes) {
   fs::path location;
   std::uint64_t offset = 0;
@@ -38,9 +56,9 @@ Constant::Bytes read_external(const proto::TensorProto& tensor, const fs::path& 
               "its external data has {} bytes, and its shape needs {}", entry.value(), size_bytes);
     }
   }
-  require(!location.empty() && !location.has_root_path() && *location.begin() != "..",
-          "its external data '{}' is not inside the model's folder", to_utf8(location));
-  return read_file_part(folder / location, offset, size_bytes);
+  require(stays_inside(location, model), "its external data '{}' is not inside the model's folder",
+          to_utf8(location));
+  return read_file_part(model.parent_path() / location, offset, size_bytes);
 }
 
 /// Each number of a typed field gives its low `width` bytes.
@@ -77,15 +95,17 @@ DType dtype_from_code(std::int64_t code) {
   return parse_dtype(names[code]);
 }
 
-Value decode_tensor(const proto::TensorProto& tensor, const fs::path& folder) {
+Value decode_tensor(const proto::TensorProto& tensor, const fs::path& file, Constant::Bytes data) {
   const bool is_double = tensor.data_type() == float64_code;
   Value value{to_valid_utf8(tensor.name()),
               {is_double ? DType::float32 : dtype_from_code(tensor.data_type()),
                Shape(tensor.dims().begin(), tensor.dims().end())}};
+  check_tensor_limits(value.type);
   const std::size_t size_bytes = value.type.storage_bytes() * (is_double ? 2 : 1);
   Constant::Bytes bytes = tensor.data_location() == proto::TensorProto::EXTERNAL
-                              ? read_external(tensor, folder, size_bytes)
-                              : read_inline(tensor, value.type.dtype);
+                              ? read_external(tensor, file, size_bytes)
+                          : data.empty() ? read_inline(tensor, value.type.dtype)
+                                         : std::move(data);
   require(bytes.size() == size_bytes, "it has {} bytes, and the shape {} needs {}", bytes.size(),
           to_string(value.type.shape), size_bytes);
   if (value.type.dtype == DType::boolean) {
@@ -109,7 +129,7 @@ Value read_onnx_tensor(const std::filesystem::path& path) {
   return with_context(to_utf8(path), [&] {
     proto::TensorProto tensor;
     require(tensor.ParseFromString(content) && tensor.has_data_type(), "it is not an ONNX tensor");
-    return onnx::decode_tensor(tensor, path.parent_path());
+    return onnx::decode_tensor(tensor, path);
   });
 }
 

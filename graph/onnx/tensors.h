@@ -17,8 +17,9 @@ inline constexpr std::int64_t float64_code = 11;
 /// Throws InputError for a type that we lack, float64 included.
 DType dtype_from_code(std::int64_t code);
 
-/// The tensor as a constant value, with float64 narrowed to float32. External data is looked for
-/// inside `folder`.
-Value decode_tensor(const proto::TensorProto& tensor, const std::filesystem::path& folder);
+/// The tensor as a constant value, with float64 narrowed to float32. `data` is what ModelFile has
+/// taken out of it, if anything. External data must be inside the folder of `file`.
+Value decode_tensor(const proto::TensorProto& tensor, const std::filesystem::path& file,
+                    Constant::Bytes data = {});
 
 }  // namespace npuscope::onnx

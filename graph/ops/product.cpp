@@ -7,6 +7,7 @@
 #include <map>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 
 namespace npuscope {
 namespace {
@@ -37,7 +38,7 @@ Types infer_integer_matmul(const OpView& view) {
 
 std::int64_t matmul_macs(const OpView& view) {
   const MatMulShape matmul = matmul_shape(view);
-  return element_count(matmul.output) * matmul.depth;
+  return checked_product(element_count(matmul.output), matmul.depth);
 }
 
 /// A term's labels. The axes under "..." get the codes below any letter's, the last one 0.

@@ -5,6 +5,7 @@
 
 #include "graph/errors.h"
 #include "graph/icraft/description.h"
+#include "graph/limits.h"
 
 namespace npuscope {
 
@@ -66,14 +67,14 @@ Types infer_types(const Network& network, const Op& op) {
             name);
   }
   Types types = schema->infer({network, op});
-  for (const TensorType& type : types) element_count(type.shape);
+  for (const TensorType& type : types) check_tensor_limits(type);
   return types;
 }
 
 std::int64_t count_macs(const Network& network, const Op& op) {
   std::int64_t macs = 0;
   if (op.kind == OpKind::io) return macs;
-  for (const Op& part : op.body) macs += count_macs(network, part);
+  for (const Op& part : op.body) macs = checked_sum(macs, count_macs(network, part));
   if (is_icraft(network)) return op.body.empty() ? icraft::product_of(network, op).macs() : macs;
   const OpSchema* schema = find_schema(op.type);
   return schema != nullptr && schema->macs != nullptr ? schema->macs({network, op}) : macs;
@@ -81,7 +82,7 @@ std::int64_t count_macs(const Network& network, const Op& op) {
 
 std::int64_t count_macs(const Network& network) {
   std::int64_t macs = 0;
-  for (const Op& op : network.ops) macs += count_macs(network, op);
+  for (const Op& op : network.ops) macs = checked_sum(macs, count_macs(network, op));
   return macs;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "graph/numbers.h"
 #include "graph/ops/product.h"
 
@@ -128,8 +129,10 @@ Types infer_integer_conv(const OpView& view) {
 
 std::int64_t conv_macs(const OpView& view) {
   const ConvShape conv = conv_shape(view);
-  std::int64_t macs = conv.batch * conv.groups * conv.in_channels * conv.out_channels * conv.taps();
-  for (const WindowAxis& axis : conv.window) macs *= conv.transposed ? axis.input : axis.output;
+  const std::int64_t weights = conv.groups * conv.in_channels * conv.out_channels * conv.taps();
+  std::int64_t macs = checked_product(conv.batch, weights);
+  for (const WindowAxis& axis : conv.window)
+    macs = checked_product(macs, conv.transposed ? axis.input : axis.output);
   return macs;
 }
 

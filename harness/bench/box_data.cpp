@@ -7,6 +7,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/json_input.h"
 #include "graph/utf8.h"
 #include "harness/bench/data_formats.h"
 #include "harness/config/paths.h"
@@ -118,16 +119,20 @@ std::vector<fs::path> pictures_at(std::string_view name, const std::vector<fs::p
 
 /// Outlines and key points are most of a COCO file, and are not kept.
 json parse_coco(const fs::path& file) {
-  try {
-    return json::parse(read_text(file), [](int, json::parse_event_t event, const json& parsed) {
-      if (event != json::parse_event_t::key) return true;
-      const auto& key = parsed.get_ref<const std::string&>();
-      return key != "segmentation" && key != "keypoints";
-    });
-  } catch (const json::exception& error) {
-    const std::string_view message = error.what();
-    fail("{}: this is not valid JSON:{}", to_utf8(file), message.substr(message.find(']') + 1));
-  }
+  const std::string text = read_text(file);
+  return with_context(to_utf8(file), [&] {
+    try {
+      return parse_json<json>(text, [](const std::string&, json& entry) {
+        for (const char* key : {"segmentation", "keypoints"}) {
+          if (entry.is_object()) entry.erase(key);
+        }
+        return false;
+      });
+    } catch (const json::exception& error) {
+      const std::string_view message = error.what();
+      fail("this is not valid JSON:{}", message.substr(message.find(']') + 1, 300));
+    }
+  });
 }
 
 const json& field(const json& object, const char* key) {
@@ -139,7 +144,8 @@ double number_of(const json& value, const char* key) {
   const std::optional<double> number = value.is_number()   ? value.get<double>()
                                        : value.is_string() ? to_number(value.get<std::string>())
                                                            : std::nullopt;
-  if (!number) fail("'{}' must hold numbers, not {}", key, value.dump().substr(0, 40));
+  if (!number)
+    fail("'{}' must hold numbers, not {}", key, to_valid_utf8(value.dump().substr(0, 40)));
   return *number;
 }
 
@@ -249,7 +255,7 @@ DataSet read_yolo_folder(const fs::path& images) {
 
 DataSet read_yolo_yaml(const fs::path& file, const DataSetOptions& options) {
   const std::string source = to_utf8(file);
-  const YamlNode root = parse_yaml(read_text(file), source, true);
+  const YamlNode root = read_yaml(file);
   // Whether the key has a value, which `body` then reads.
   const auto read = [&](const std::string& key, const auto& body) {
     const auto item = std::ranges::find_if(

@@ -11,6 +11,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/limits.h"
 #include "graph/utf8.h"
 #include "harness/bench/data_formats.h"
 #include "harness/config/paths.h"
@@ -98,10 +99,8 @@ std::uint32_t big_endian(std::string_view bytes, std::size_t at) {
 
 std::string without_gzip(std::string content) {
   if (!content.starts_with("\x1F\x8B")) return content;
-  constexpr std::size_t most_bytes = std::size_t{1} << 31;
   z_stream stream{};
-  require(content.size() < most_bytes && inflateInit2(&stream, 16 + MAX_WBITS) == Z_OK,
-          "it is too large to unpack");
+  require(inflateInit2(&stream, 16 + MAX_WBITS) == Z_OK, "there is no memory to unpack it");
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
   stream.next_in = reinterpret_cast<Bytef*>(content.data());
   stream.avail_in = static_cast<uInt>(content.size());
@@ -112,7 +111,7 @@ std::string without_gzip(std::string content) {
     stream.avail_out = block.size();
     status = inflate(&stream, Z_NO_FLUSH);
     require(status == Z_OK || status == Z_STREAM_END, "its gzip data is damaged or cut short");
-    require(plain.size() < most_bytes, "it is too large to unpack");
+    limits::file_bytes.check(plain.size() + block.size() - stream.avail_out);
     plain.append(block.data(), block.size() - stream.avail_out);
   }
   return plain;
@@ -273,6 +272,7 @@ DataSet read_idx(const fs::path& file) {
   const std::string labels = read_idx_array(label_file, 1, label_shape);
   require(shape[0] == label_shape[0], "{} holds {} pictures, but {} holds {} labels",
           to_utf8(images), shape[0], to_utf8(label_file), label_shape[0]);
+  with_context(to_utf8(images), [&] { limits::image_pixels.check(shape[1] * shape[2]); });
   data.picture_size = {static_cast<int>(shape[1]), static_cast<int>(shape[2])};
   data.examples.reserve(labels.size());
   for (const char byte : labels) {

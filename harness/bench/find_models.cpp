@@ -30,7 +30,7 @@ bool is_model(const fs::path& path) {
   if (extension == ".json") return path_exists(fs::path(path).replace_extension(".raw"));
   if (extension != ".yaml" && extension != ".yml") return extension == ".onnx";
   try {
-    return read_text(path).find("imodel") != std::string::npos;
+    return read_text(path, limits::yaml_bytes).find("imodel") != std::string::npos;
   } catch (const InputError&) {
     return true;  // Its row says what is wrong with it.
   }

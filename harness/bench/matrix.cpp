@@ -7,6 +7,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/json_input.h"
 #include "graph/utf8.h"
 #include "harness/config/text.h"
 #include "harness/report/csv.h"
@@ -212,8 +213,8 @@ Json row_json(const BenchRow& row) {
 
 BenchRow read_row(const Json& json) {
   BenchRow row;
-  const auto load = [&](const char* key, auto& member) {
-    json.at(Json::json_pointer(key)).get_to(member);
+  const auto load = [&]<typename T>(const char* key, T& member) {
+    member = get_exact<T>(json.at(Json::json_pointer(key)));
   };
   visit_members(row, load);
   const auto* status = std::ranges::find(status_names, json.at("status").get<std::string>());
@@ -329,7 +330,7 @@ BenchMatrix read_matrix(const std::filesystem::path& file) {
   const std::string text = read_text(file);
   return with_context(to_utf8(file), [&] {
     try {
-      const Json root = Json::parse(text);
+      const auto root = parse_json<Json>(text);
       const auto format = root.at("format").get<std::string>();
       require(format == format_name, "its format is {}, and this version reads {}", format,
               format_name);

@@ -111,7 +111,7 @@ const NpuKey& key_named(std::string_view name) {
 
 NpuDescription read_npu_description(const std::filesystem::path& file) {
   const std::string source = to_utf8(file);
-  const YamlNode root = parse_yaml(read_text(file), source, true);
+  const YamlNode root = read_yaml(file);
   require(root.kind == YamlNode::Kind::map,
           "{}: an NPU is described by `key: value` lines, such as `array: 32x32`", source);
   Npu npu{.name = to_utf8(file.stem())};

@@ -23,7 +23,7 @@ class Loader {
   void add_file(const fs::path& file) {
     draft_.file = file;
     const std::string source = to_utf8(file);
-    const YamlNode root = parse_yaml(read_text(file), source, true);
+    const YamlNode root = read_yaml(file);
     require(root.kind == YamlNode::Kind::map,
             "{}:{}: a config must be a map of sections, such as `imodel: {{file: net.onnx}}`",
             source, root.line);
@@ -116,7 +116,7 @@ std::string Config::where(std::string_view key) const {
 }
 
 void ConfigDraft::ignore(const std::string& key) {
-  if (std::ranges::find(ignored_keys, key) == ignored_keys.end()) ignored_keys.push_back(key);
+  if (ignored.insert(key).second) ignored_keys.push_back(key);
 }
 
 Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {

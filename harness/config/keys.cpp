@@ -307,9 +307,10 @@ std::string suggest_key(std::string_view name) {
       if (known.empty()) continue;
       const auto [known_section, known_leaf] = split_key(known);
       const bool misspelt = is_near(section, known_section) && is_near(leaf, known_leaf);
-      const bool misplaced = edit_distance(leaf, known_leaf) == 0;
-      const std::size_t distance = edit_distance(name, known);
-      if ((misspelt || misplaced) && distance < best_distance) {
+      const bool misplaced =
+          leaf.size() == known_leaf.size() && to_lower(leaf) == to_lower(known_leaf);
+      if (!misspelt && !misplaced) continue;
+      if (const std::size_t distance = edit_distance(name, known); distance < best_distance) {
         best = known;
         best_distance = distance;
       }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@ struct ConfigDraft : Config {
   std::optional<bool> backend_is_host;
   bool cudamode = false;
   std::string ip;
+  std::set<std::string> ignored;
   /// Where the value being read looks for a relative path.
   std::vector<std::filesystem::path> folders;
 

@@ -32,8 +32,8 @@ bool is_text(std::string_view text) {
 
 }  // namespace
 
-std::string read_text(const std::filesystem::path& file) {
-  const std::string decoded = to_utf8_text(read_file(file));
+std::string read_text(const std::filesystem::path& file, const Limit& limit) {
+  const std::string decoded = to_utf8_text(read_file(file, limit));
   std::string_view rest = decoded;
   if (rest.ends_with('\x1A')) rest.remove_suffix(1);  // The end mark of `copy` on Windows.
   std::string text;
@@ -76,7 +76,8 @@ std::string_view trim(std::string_view text) {
 }
 
 bool is_near(std::string_view typed, std::string_view known) {
-  return edit_distance(typed, known) <= (known.size() > 5 ? 2U : 1U);
+  return typed.size() <= known.size() + 2 &&
+         edit_distance(typed, known) <= (known.size() > 5 ? 2U : 1U);
 }
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {

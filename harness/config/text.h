@@ -6,13 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/limits.h"
+
 // Text files as people and their editors save them.
 
 namespace npuscope {
 
 /// Reads UTF-8 or UTF-16, and gives UTF-8 with no byte order mark, whose lines end in "\n" with no
 /// space before it. Throws an InputError with the file and line for any other encoding.
-std::string read_text(const std::filesystem::path& file);
+std::string read_text(const std::filesystem::path& file, const Limit& limit = limits::file_bytes);
 
 struct TextLine {
   int number = 0;  ///< From 1.

@@ -7,9 +7,12 @@
 #include <optional>
 #include <sstream>
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include "graph/errors.h"
+#include "graph/files.h"
+#include "graph/limits.h"
 #include "graph/utf8.h"
 #include "harness/config/text.h"
 
@@ -28,9 +31,7 @@ class Converter {
   YamlNode convert(const YAML::Node& node, int depth) {
     YamlNode result;
     result.line = std::max(node.Mark().line, 0) + 1;
-    // An alias can hold itself, or multiply a few lines into billions of values.
-    require(depth < 32 && ++count_ < 200'000, "{}: this is too deep or too large for a config",
-            at(result.line));
+    count(node, depth, result.line);
     if (node.IsScalar()) {
       result.kind = YamlNode::Kind::scalar;
       result.scalar = node.Scalar();
@@ -45,6 +46,16 @@ class Converter {
   }
 
  private:
+  /// An alias can hold itself, or multiply a few lines into billions of values.
+  void count(const YAML::Node& node, int depth, int line) {
+    size_bytes_ += node.IsScalar() ? node.Scalar().size() : 0;
+    with_context(at(line), [&] {
+      limits::yaml_depth.check(depth);
+      limits::yaml_values.check(++count_);
+      limits::yaml_bytes.check(size_bytes_);
+    });
+  }
+
   std::vector<YamlNode> convert_entries(const YAML::Node& map, int depth) {
     std::vector<YamlNode> items;
     std::map<std::string, int> lines;
@@ -52,6 +63,7 @@ class Converter {
       const int line = entry.first.Mark().line + 1;
       require(entry.first.IsScalar(), "{}: a key must be a name", at(line));
       const std::string key = entry.first.Scalar();
+      size_bytes_ += key.size();
       require(key != "<<", "{}: merge keys (<<) are not supported; write the keys out", at(line));
       const auto [first, is_new] = lines.emplace(key, line);
       require(is_new, "{}: {}: this key is already on line {}", at(line), key, first->second);
@@ -64,7 +76,8 @@ class Converter {
 
   std::string source_;
   bool is_file_;
-  int count_ = 0;
+  std::uint64_t count_ = 0;
+  std::uint64_t size_bytes_ = 0;
 };
 
 std::optional<double> parse_number(const std::string& text) {
@@ -99,14 +112,17 @@ void refuse_second_document(const std::string& text, const std::string& source) 
 }
 
 /// Text copied from a web page has no-break spaces where YAML needs plain ones.
-std::string with_plain_spaces(std::string text) {
+std::string with_plain_spaces(std::string_view text) {
   constexpr std::string_view no_break = "\xC2\xA0";
-  for (auto at = text.find(no_break); at != std::string::npos; at = text.find(no_break, at + 1)) {
-    if (at == 0 || std::string_view("\n :,").find(text[at - 1]) != std::string_view::npos) {
-      text.replace(at, no_break.size(), " ");
-    }
+  std::string plain;
+  while (!text.empty()) {
+    const bool is_space =
+        text.starts_with(no_break) &&
+        (plain.empty() || std::string_view("\n :,").find(plain.back()) != std::string_view::npos);
+    plain += is_space ? ' ' : text.front();
+    text.remove_prefix(is_space ? no_break.size() : 1);
   }
-  return text;
+  return plain;
 }
 
 /// The parser's own messages do not name the usual slips.
@@ -179,16 +195,23 @@ void YamlNode::refuse(const std::string& expected) const {
 }
 
 YamlNode parse_yaml(const std::string& text, const std::string& source, bool is_file) {
+  with_context(source, [&] { limits::yaml_bytes.check(text.size()); });
   if (is_file) refuse_second_document(text, source);
   Converter converter(source, is_file);
   try {
     return converter.convert(YAML::Load(with_plain_spaces(text)), 0);
+  } catch (const YAML::DeepRecursion&) {
+    return with_context(source, []() -> YamlNode { limits::yaml_depth.refuse(); });
   } catch (const YAML::Exception& error) {
     const int last_line = std::max(static_cast<int>(std::ranges::count(text, '\n')), 1);
     const int line = std::clamp(error.mark.line + 1, 1, last_line);
     fail("{}: this is not valid YAML: {}{}", converter.at(line), error.msg,
          likely_cause(text, line, error.msg));
   }
+}
+
+YamlNode read_yaml(const std::filesystem::path& file) {
+  return parse_yaml(read_text(file, limits::yaml_bytes), to_utf8(file), true);
 }
 
 }  // namespace npuscope

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,5 +36,6 @@ struct YamlNode {
 
 /// Bad syntax and a repeated key give an InputError that names `source` and, in a file, the line.
 YamlNode parse_yaml(const std::string& text, const std::string& source, bool is_file);
+YamlNode read_yaml(const std::filesystem::path& file);
 
 }  // namespace npuscope

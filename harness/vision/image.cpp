@@ -9,6 +9,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/limits.h"
 #include "harness/vision/image_formats.h"
 #include "harness/vision/steps.h"
 
@@ -57,7 +58,7 @@ cv::Mat to_upright(cv::Mat pixels, int orientation) {
 }
 
 cv::Mat decode(EncodedImage encoded) {
-  require(encoded.bytes.size() <= std::numeric_limits<int>::max(), "the image is too large");
+  static_assert(limits::file_bytes.most <= std::numeric_limits<int>::max());
   const cv::Mat bytes(1, static_cast<int>(encoded.bytes.size()), CV_8U, encoded.bytes.data());
   const int opaque = cv::IMREAD_COLOR | cv::IMREAD_IGNORE_ORIENTATION;
   cv::Mat pixels;
@@ -67,6 +68,7 @@ cv::Mat decode(EncodedImage encoded) {
     fail("the image is damaged or too large");
   }
   require(!pixels.empty(), "this is not an image in a known format, or it is damaged");
+  limits::image_pixels.check(pixels.total());
   return to_upright(pixels, encoded.orientation);
 }
 

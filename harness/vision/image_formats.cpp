@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 
 namespace npuscope {
 namespace {
@@ -24,6 +25,11 @@ std::uint32_t number_at(std::string_view bytes, std::uint64_t at, int size, bool
     number = number << 8 | static_cast<unsigned char>(bytes[at + (big_endian ? i : size - 1 - i)]);
   }
   return number;
+}
+
+/// A codec sets aside memory for the size that a header claims.
+void check_size(std::uint64_t width, std::uint64_t height) {
+  limits::image_pixels.check(width * height);
 }
 
 /// Damaged metadata leaves the picture upright, as it does in a viewer.
@@ -63,6 +69,8 @@ EncodedImage check_png(std::string_view bytes) {
     const std::uint64_t length = number_at(bytes, at, 4, true);
     const std::uint32_t checksum = number_at(bytes, at + 8 + length, 4, true);
     const std::string_view type = bytes.substr(at + 4, 4);
+    if (type == "IHDR" && crc32(bytes.substr(at + 4, length + 4)) == checksum)
+      check_size(number_at(bytes, at + 8, 4, true), number_at(bytes, at + 12, 4, true));
     if (type == "eXIf") image.orientation = exif_orientation(bytes.substr(at + 8, length));
     const bool is_critical = (type[0] & 0x20) == 0;
     if (is_critical || type == "tRNS") {
@@ -89,6 +97,9 @@ EncodedImage check_jpeg(std::string content) {
     const std::uint64_t length = number_at(bytes, at + 1, 2, true);
     const std::string_view segment = bytes.substr(at + 3, length - 2);
     if (marker == 0xE1 && segment.starts_with(exif_prefix)) orientation = exif_orientation(segment);
+    const bool starts_frame = marker < 0xD0 && marker != 0xC4 && marker != 0xC8 && marker != 0xCC;
+    if (starts_frame)
+      check_size(number_at(bytes, at + 6, 2, true), number_at(bytes, at + 4, 2, true));
     at += 1 + length;
   }
 }
@@ -111,11 +122,12 @@ EncodedImage check_bmp(std::string content) {
   const std::uint64_t pixels_at = number_at(content, 10, 4, false);
   require_bytes(content, pixels_at + 1);
   const bool is_compressed = header_bytes >= 40 && number_at(content, 30, 4, false) % 3 != 0;
-  if (header_bytes >= 40 && !is_compressed) {
-    const std::uint64_t row_bits =
-        std::uint64_t{number_at(content, 18, 4, false)} * number_at(content, 28, 2, false);
-    const std::int64_t rows = static_cast<std::int32_t>(number_at(content, 22, 4, false));
-    require_bytes(content, pixels_at + row_bits / 8 * std::abs(rows));
+  if (header_bytes >= 40) {
+    const std::uint64_t width = number_at(content, 18, 4, false);
+    const std::int64_t height = static_cast<std::int32_t>(number_at(content, 22, 4, false));
+    check_size(width, std::abs(height));
+    const std::uint64_t row_bytes = width * number_at(content, 28, 2, false) / 8;
+    if (!is_compressed) require_bytes(content, pixels_at + row_bytes * std::abs(height));
   }
   // Without a mask for it, the fourth byte of a pixel is padding.
   const bool has_alpha = header_bytes >= 56 && number_at(content, 66, 4, false) != 0;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 
 namespace npuscope {
 namespace {
@@ -36,7 +37,8 @@ Shape parse_shape(std::string_view text) {
   for (skip_any(text, " "); !text.starts_with(')'); skip_any(text, "L, ")) {
     const auto [end, error] =
         std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
-    require(error == std::errc() && shape.size() <= 64, "its header has a damaged shape");
+    require(error == std::errc(), "its header has a damaged shape");
+    limits::rank.check(shape.size());
     text.remove_prefix(end - text.data());
   }
   return shape;

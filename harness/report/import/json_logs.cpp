@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/errors.h"
+#include "graph/json_input.h"
 #include "harness/report/import/import.h"
 #include "harness/report/profile_json.h"
 #include "harness/report/table.h"
@@ -302,18 +303,14 @@ Profile import_trtexec_times(const Json& entries) {
   return profile;
 }
 
-Json parse_json(std::string_view text, OnnxRuntimeReader& events) {
-  const bool is_array = text[text.find_first_not_of(" \t\r\n")] == '[';
-  const auto take = [&](int depth, Json::parse_event_t what, const Json& parsed) {
-    require(depth < 256, "its JSON is nested too deeply");
-    if (!is_array || depth != 1 || what != Json::parse_event_t::object_end ||
-        !parsed.contains("ph"))
-      return true;
-    events.add(parsed);
-    return false;
+Json parse_log(std::string_view text, OnnxRuntimeReader& events) {
+  const auto take = [&](const std::string& list, const Json& entry) {
+    const bool is_event = list.empty() && entry.contains("ph");
+    if (is_event) events.add(entry);
+    return is_event;
   };
   try {
-    return Json::parse(text, take);
+    return parse_json<Json>(text, take);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     fail("its JSON is damaged or cut short: {}", message.substr(message.find(' ') + 1, 200));
@@ -324,7 +321,7 @@ Json parse_json(std::string_view text, OnnxRuntimeReader& events) {
 
 std::vector<Profile> import_json(std::string_view text, std::int64_t warmup) {
   OnnxRuntimeReader events;
-  const Json json = parse_json(text, events);
+  const Json json = parse_log(text, events);
   if (events.has_events()) return {events.finish(warmup)};
   require(!json.contains("traceEvents"),
           "this is a trace for a viewer; give the profile's JSON instead");

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graph/errors.h"
+#include "graph/json_input.h"
 #include "harness/report/import/import.h"
 #include "harness/report/profile_json.h"
 #include "harness/report/views.h"
@@ -20,12 +21,14 @@ void read(const Json& object, const char* key, T& target) {
   if (found == object.end() || found->is_null()) return;
   try {
     if constexpr (requires { target.has_value(); }) {
-      target = found->get<typename T::value_type>();
+      target = get_exact<typename T::value_type>(*found);
     } else {
-      target = found->get<T>();
+      target = get_exact<T>(*found);
     }
   } catch (const Json::exception&) {
     fail("'{}' holds the wrong type of value", key);
+  } catch (const InputError& error) {
+    fail("'{}': {}", key, error.what());
   }
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/errors.h"
+#include "graph/limits.h"
 #include "harness/config/text.h"
 #include "harness/report/import/import.h"
 #include "harness/report/views.h"
@@ -251,6 +252,9 @@ std::optional<Profile> import_classic_log(Lines lines) {
       is_log = has_summary = true;
     } else if (has_summary && lines[i].starts_with("Incomplete: ")) {
       profile.incomplete = lines[i].substr(12);
+    } else if (has_summary && lines[i].starts_with("Dropped events: ")) {
+      const std::int64_t count = parse_int64(lines[i].substr(16)).value_or(0);
+      if (is_stamp(count)) profile.dropped_events = count;
     }
   }
   return is_log ? std::optional(std::move(profile)) : std::nullopt;
@@ -327,7 +331,7 @@ std::optional<Profile> import_graph_engine(Lines lines) {
     } else if (line.ends_with("Profiling dump end")) {
       end_dump(true);
     } else if (records && line.starts_with("Too many records(")) {
-      profile.dropped_events += dropped_records(line);
+      profile.dropped_events = checked_sum(profile.dropped_events, dropped_records(line));
     } else if (records) {
       read_record(line, *records);
     }
