@@ -158,6 +158,38 @@ TEST_F(OnnxReader, ReadsExternalDataOnlyFromTheModelsFolder) {
   EXPECT_THAT(error_of([&] { from("gone.bin"); }), HasSubstr("gone.bin"));
   EXPECT_THAT(error_of([&] { from("a/../../outside.bin"); }), HasSubstr("not inside"));
   EXPECT_THAT(error_of([&] { from(to_utf8(dir_ / "outside.bin")); }), HasSubstr("not inside"));
+#ifndef _WIN32
+  std::filesystem::create_symlink("w.bin", dir_ / "models/near");
+  std::filesystem::create_symlink("../outside.bin", dir_ / "models/far");
+  std::filesystem::create_directory_symlink("..", dir_ / "models/up");
+  EXPECT_THAT(error_of([&] { from("far"); }), HasSubstr("not inside"));
+  EXPECT_THAT(error_of([&] { from("up/outside.bin"); }), HasSubstr("not inside"));
+  EXPECT_THAT(result(from("near"), {1, 2}), ElementsAre(11, 22));
+
+  // A download cache keeps both files elsewhere, and links to them.
+  std::filesystem::create_directory(dir_ / "cache");
+  std::filesystem::create_symlink("../models/m.onnx", dir_ / "cache/m.onnx");
+  std::filesystem::create_symlink("../models/w.bin", dir_ / "cache/near");
+  EXPECT_THAT(result(read_onnx(dir_ / "cache/m.onnx", evaluate), {1, 2}), ElementsAre(11, 22));
+#endif
+}
+
+TEST_F(OnnxReader, RefusesLargeConstantsBeforeComputingThem) {
+  TensorProto& size = weight<std::int64_t>("size", TensorProto::INT64, {1}, {1LL << 31});
+  node("Abs", {"size"}, {"shape"});
+  node("ConstantOfShape", {"shape"}, {"y"});
+  EXPECT_THAT(error_of([&] { read(); }), HasSubstr("4,294,967,296 bytes in a tensor"));
+  // With the eight bytes of the shape, this is too much.
+  const std::int64_t count = 1LL << 30;
+  size.set_raw_data(&count, sizeof(count));
+  EXPECT_THAT(error_of([&] { read(); }), HasSubstr("bytes of constants that a model computes"));
+}
+
+TEST_F(OnnxReader, RefusesARangeWithoutEnd) {
+  weight<std::int64_t>("one", TensorProto::INT64, {}, {1});
+  weight<std::int64_t>("far", TensorProto::INT64, {}, {1LL << 39});
+  node("Range", {"one", "far", "one"}, {"y"});
+  EXPECT_THAT(error_of([&] { read(); }), HasSubstr("bytes in a tensor"));
 }
 
 TEST_F(OnnxReader, ComputesFloat16ModelsInFloat32) {

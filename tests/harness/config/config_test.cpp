@@ -179,7 +179,7 @@ TEST_F(ConfigTest, BadYamlIsNamedWithItsLine) {
               StartsWith("cfg/x.yaml:3: a second YAML document"));
   EXPECT_THAT(refusal("imodel:\n\tbits: 8\n"), HasSubstr("indent with spaces, not tabs"));
   EXPECT_THAT(refusal("# nothing\n"), StartsWith("cfg/x.yaml:1: a config must be a map"));
-  EXPECT_THAT(refusal("a: &a [*a]\n"), HasSubstr("too deep or too large"));
+  EXPECT_THAT(refusal("a: &a [*a]\n"), HasSubstr("levels of nesting"));
 }
 
 TEST_F(ConfigTest, NoBreakSpacesIndentAndSeparateAsPlainOnesDo) {
