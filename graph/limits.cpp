@@ -36,7 +36,8 @@ void check_json_limits(std::string_view text) {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\';
     } else if (c == '[' || c == '{') {
       keys.push_back(0);
-      limits::json_depth.check(keys.size());
+      if (keys.size() > limits::json_depth.most)
+        with_context("it is nested too deeply", [] { limits::json_depth.refuse(); });
     } else if (c == ':' && !keys.empty()) {
       limits::json_keys.check(++keys.back());
     } else if ((c == ']' || c == '}') && !keys.empty()) {

@@ -301,7 +301,7 @@ TEST(Agent, ValidatesEveryNetworkAndRequest) {
   EXPECT_THAT(client.upload(trusted, stage_text(trusted)),
               HasSubstr("the tag of a network of Icraft's"));
   EXPECT_THAT(client.upload(small_network(2), text), HasSubstr("checksum"));
-  EXPECT_THAT(client.upload(network, std::string(100000, '[')), HasSubstr("levels of nesting"));
+  EXPECT_THAT(client.upload(network, std::string(100000, '[')), HasSubstr("nested too deeply"));
   Net huge;
   const Network heavy = huge.finish({huge.op("Neg", {huge.input({1 << 30})})});
   EXPECT_THAT(client.upload(heavy, stage_text(heavy)), HasSubstr("67108864 are available"));

@@ -74,7 +74,7 @@ TEST(OwnJson, IsRefusedWithTheCauseWhenItIsDamaged) {
   EXPECT_THAT(with("/timeline/scopes/parent/0", 0), HasSubstr("timeline"));
   EXPECT_THAT(with("/timeline/events/bytes", {1}), HasSubstr("'bytes'"));
   EXPECT_THAT(refusal_of(profile_json(sample_profile()).substr(0, 300)), HasSubstr("cut short"));
-  EXPECT_THAT(refusal_of(std::string(5000, '[')), HasSubstr("levels of nesting"));
+  EXPECT_THAT(refusal_of(std::string(5000, '[')), HasSubstr("nested"));
   EXPECT_THAT(refusal_of(chrome_trace({})), HasSubstr("trace for a viewer"));
   EXPECT_THAT(refusal_of(" \n"), AllOf(HasSubstr("saved"), HasSubstr("empty")));
   EXPECT_THAT(refusal_of("hello"), HasSubstr("no profile"));
