@@ -212,11 +212,11 @@ Network read_network(std::string_view text, const Weights& raw) {
   });
   check_format(json);
   if (fault) throw InputError(*fault);
-  require(json.at("values").is_array() && json.at("ops").is_array(),
-          "its values and ops must be lists");
   network.name = get<std::string>(json, "name");
   network.stage = parse_stage(get<std::string>(json, "stage"));
   network.tags = get<Tags>(json, "tags");
+  require(json.at("values").is_array() && json.at("ops").is_array(),
+          "its values and ops must be lists");
   // Such a network's types are taken on trust, which a stage file or an agent's client must not
   // get.
   require(!is_icraft(network), "it has the tag of a network of Icraft's");

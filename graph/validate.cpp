@@ -255,12 +255,14 @@ class Checker {
   void check_hard_op(const Op& op) {
     require(op.kind == OpKind::hard && !op.body.empty() && op.outputs == op.body.back().outputs,
             "its body does not give its outputs");
+    std::vector<ValueId> inputs = op.inputs;
+    std::ranges::sort(inputs);
     ValueId carried = no_value;
     for (const Op& part : op.body) {
       require(part.kind == OpKind::hard && part.type != "HardOp", "its body holds a {}", part.type);
       with_context(describe(part), [&] { check(part); });
       for (const ValueId id : part.inputs) {
-        require(id == no_value || id == carried || std::ranges::count(op.inputs, id) > 0,
+        require(id == no_value || id == carried || std::ranges::binary_search(inputs, id),
                 "its body reads value {}, which is not among its inputs", id);
       }
       if (op.body.size() == 1) return;

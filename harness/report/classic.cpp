@@ -121,6 +121,8 @@ std::string classic_log(const Profile& profile) {
     log += fmt::format("{}\nTime(ms):{:g}     Device:{}\n", headings[i], phases[i].ms,
                        phases[i].device);
   }
+  if (profile.dropped_events > 0)
+    log += fmt::format("Dropped events: {}\n", profile.dropped_events);
   if (profile.incomplete) log += "Incomplete: " + to_one_line(*profile.incomplete) + "\n";
   return log;
 }

@@ -17,6 +17,7 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsSupersetOf;
+using testing::Not;
 
 class Reporting : public JsonProgramTest {
  protected:
@@ -108,6 +109,20 @@ TEST_F(Reporting, AThousandTinyOpsShowWhatProfilingCost) {
   for (const json& op : profile["pipeline"]["children"][0]["children"]) EXPECT_EQ(op["calls"], 20);
 }
 
+TEST_F(Reporting, ANetworkWithNoNpuOpHasNoNanInAnyReport) {
+  save_chain(2);
+  const std::string text = output_of({"run", "chain.json", "--json", "json", "--csv", "csv",
+                                      "--trace", "trace", "--classic", "classic"});
+  const json profile = json::parse(read_file(dir_ / "json"));
+  EXPECT_EQ(profile["phases"]["npu"], 0);
+  EXPECT_NEAR(
+      profile["phases"]["cpu"].get<double>() + profile["phases"]["unattributed"].get<double>(),
+      profile["wall_ms"]["mean"].get<double>(), 1e-9);
+  EXPECT_TRUE(json::accept(read_file(dir_ / "trace")));
+  for (const std::string& report : {text, read_file(dir_ / "csv"), read_file(dir_ / "classic")})
+    EXPECT_THAT(report, AllOf(Not(HasSubstr("nan")), Not(HasSubstr("inf"))));
+}
+
 TEST_F(Reporting, AMillionFramesKeepABoundedSampleAndTakeAnyPercentile) {
   save_chain(1);
   const json profile = json_of(
@@ -140,10 +155,11 @@ TEST_F(Reporting, ReportGivesTheSameViewsAsTheRunDid) {
 
 TEST_F(Reporting, RefusesABadOutputBeforeAnyWork) {
   save_run("p.json", 10);
-  for (const char* flag :
-       {"--html", "--trace", "--csv", "--classic", "--mmdeploy", "--graph-engine"})
+  for (const char* flag : {"--html", "--trace", "--csv", "--classic", "--mmdeploy",
+                           "--graph-engine", "--save-outputs", "--log-dir"})
     EXPECT_THAT(refusal_of({"run", demo_, "--frames", "2000000000", flag, "p.json/x"}),
                 HasSubstr("cannot write"));
+  EXPECT_THAT(refusal_of({"compile", model_, "--out", "p.json/x"}), HasSubstr("cannot write"));
   EXPECT_THAT(refusal_of({"run", demo_, "--html", "x", "--trace", "./x"}),
               HasSubstr("two outputs"));
   EXPECT_THAT(refusal_of({"run", demo_, "--percentile", "101"}), HasSubstr("--percentile"));
