@@ -27,6 +27,10 @@ std::string status_of(const BenchRow& row) {
 
 bool is_timed(const BenchRow& row) { return row.timing.clipped_ms.mean > 0; }
 bool is_built(const BenchRow& row) { return !row.stage.empty(); }
+/// A model that a device took whole is counted only if npuscope can read it too.
+bool is_counted(const BenchRow& row) {
+  return is_built(row) && (row.stage != "whole model" || row.parameters > 0);
+}
 double fps(const BenchRow& row) {
   return 1000 * static_cast<double>(row.batch) / row.timing.clipped_ms.mean;
 }
@@ -69,9 +73,9 @@ constexpr std::array columns = {
     Column{"FPS", '>', true,
            [](Row r) { return fmt::format("{:.{}f}", fps(r), fps(r) < 1 ? 3 : 1); }},
     Column{"params", '>', false,
-           [](Row r) { return is_built(r) ? format_count(r.parameters) : ""; }},
+           [](Row r) { return is_counted(r) ? format_count(r.parameters) : ""; }},
     Column{"GFLOPs", '>', false,
-           [](Row r) { return is_built(r) ? fmt::format("{:.3g}", gflops(r)) : ""; }},
+           [](Row r) { return is_counted(r) ? fmt::format("{:.3g}", gflops(r)) : ""; }},
     Column{"memory", '>', false,
            [](Row r) { return r.peak_memory_bytes ? format_bytes(*r.peak_memory_bytes) : ""; }},
 };

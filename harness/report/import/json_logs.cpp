@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "devices/ort/events.h"
 #include "graph/errors.h"
 #include "graph/json_input.h"
 #include "harness/report/import/import.h"
@@ -38,11 +39,11 @@ class OnnxRuntimeReader {
 
   void add(const Json& event) {
     ++count_;
-    std::string name = text_at(event, "name");
-    constexpr std::string_view ending = "_kernel_time";
-    const bool is_node = name.ends_with(ending);
+    const std::string name = text_at(event, "name");
+    const std::optional<std::string_view> node_name = ort::node_of_event(name);
+    const bool is_node = node_name.has_value();
     is_known_ = is_known_ || is_node || text_at(event, "cat") == "Session";
-    if (!is_node && name != "model_run") return;
+    if (!is_node && name != ort::run_event) return;
     const std::optional<double> start_us = time_at(event, "ts");
     const std::optional<double> duration_us = time_at(event, "dur");
     if (!start_us || !duration_us) {
@@ -54,9 +55,8 @@ class OnnxRuntimeReader {
     Timeline::Event call{0, Track::frames, thread, std::llround(*start_us * 1e3),
                          std::llround(*duration_us * 1e3)};
     if (!is_node) return runs_.push_back(call);
-    name.resize(name.size() - ending.size());
     const Json& args = event.contains("args") ? event["args"] : event;
-    const Node node{name, text_at(args, "node_index"), text_at(args, "op_name"),
+    const Node node{std::string(*node_name), text_at(args, "node_index"), text_at(args, "op_name"),
                     text_at(args, "provider")};
     call.scope = nodes_.try_emplace(node, nodes_.size()).first->second;
     calls_.push_back(call);
@@ -88,7 +88,7 @@ class OnnxRuntimeReader {
       profile_.notes.emplace_back(
           "ONNX Runtime does not mark warm-up, so every run counts; --warmup N leaves out the "
           "first N");
-    if (count_ >= 1'000'000)
+    if (count_ >= ort::most_events)
       profile_.incomplete = "ONNX Runtime stops recording at 1,000,000 events";
     return std::move(profile_);
   }
@@ -104,7 +104,7 @@ class OnnxRuntimeReader {
   };
 
   static bool is_copy(const std::string& type) {
-    return type == "MemcpyFromHost" || type == "MemcpyToHost";
+    return ort::role_of(type, "") != ort::NodeRole::cpu;
   }
 
   /// The run that encloses the call. Of runs that overlap, one on the call's thread comes first.
@@ -122,7 +122,7 @@ class OnnxRuntimeReader {
   }
 
   void add_op(const Node& node, std::size_t stretches) {
-    const bool on_cpu = node.provider.empty() || node.provider == "CPUExecutionProvider";
+    const bool on_cpu = ort::role_of(node.type, node.provider) == ort::NodeRole::cpu;
     const OpKind kind = is_copy(node.type) ? OpKind::io : on_cpu ? OpKind::cpu : OpKind::hard;
     const auto id = static_cast<int>(parse_int64(node.index).value_or(std::ssize(profile_.ops)));
     profile_.ops.push_back({.id = id,
@@ -166,9 +166,9 @@ class OnnxRuntimeReader {
         phases.npu += op.total_ms;
         continue;
       }
-      (!is_copy(op.type)             ? phases.cpu
-       : op.type == "MemcpyFromHost" ? phases.input
-                                     : phases.output) += op.total_ms;
+      (!is_copy(op.type)                                     ? phases.cpu
+       : ort::role_of(op.type, "") == ort::NodeRole::copy_in ? phases.input
+                                                             : phases.output) += op.total_ms;
       op.memcpy_ms = is_copy(op.type) ? op.total_ms : 0;
       op.hard_ms = 0;
       op.other_ms = op.total_ms - *op.memcpy_ms;

@@ -177,6 +177,7 @@ Profile profile_from_json(const Json& json) {
   read(json, "network", profile.network);
   read(json, "source", profile.source);
   if (json.contains("stage")) profile.stage = parse_stage(value_of<std::string>(json, "stage"));
+  read(json, "whole_model", profile.is_whole_model);
   read(json, "device", profile.device);
   read(json, "simulated", profile.simulated);
   read(json, "incomplete", profile.incomplete);
@@ -198,6 +199,11 @@ Profile profile_from_json(const Json& json) {
   read(profiler, "overhead_ms", profile.overhead_ms);
   read(profiler, "dropped_events", profile.dropped_events);
   read(profiler, "invalid_events", profile.invalid_events);
+  if (const Json& profiled = part(profiler, "profiled_frames"); !profiled.empty()) {
+    profile.profiled_frames = {value_of<std::int64_t>(profiled, "frames"),
+                               read_statistics(part(profiled, "wall_ms")),
+                               value_of<double>(profiled, "phase_scale")};
+  }
   const Json& machine = part(json, "environment");
   read(machine, "cpu", profile.environment.cpu);
   read(machine, "isa", profile.environment.isa);
