@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 
 #include "graph/constants.h"
@@ -52,6 +53,13 @@ std::int64_t least_opset(std::string_view type) {
   return std::ranges::count(newer, type) > 0 ? 21 : 19;
 }
 
+/// Feature maps are exported unsigned, which more providers fuse.
+TensorType as_unsigned(TensorType type) {
+  type.quantization->zero_point -= static_cast<std::int32_t>(integer_range(type.dtype).min);
+  type.dtype = type.dtype == DType::int8 ? DType::uint8 : DType::uint16;
+  return type;
+}
+
 /// An op on its way to becoming a node. Its inputs are in float, if they were quantized.
 struct Draft {
   OpView view;
@@ -85,6 +93,10 @@ class Exporter {
 
  private:
   void name_ports() {
+    for (const auto* list : {&network_.inputs(), &network_.outputs()}) {
+      for (const ValueId id : *list)
+        require(!network_.type(id).quantization, "'{}' is quantized", network_.value(id).name);
+    }
     std::map<std::string, ValueId> ports;
     for (const ValueId id : network_.inputs()) {
       ports[stored_[id] = graph_.new_name(network_.value(id).name)] = id;
@@ -123,9 +135,13 @@ class Exporter {
       grid = {graph_.add_constant(to + "_scale", shape, scales),
               graph_.add_constant(to + "_zero_point", quantized.dtype, shape, zeros.bytes())};
     }
-    if (quantized.dtype == DType::int16) graph_.need_opset(21);
+    if (element_bytes(quantized.dtype) == 2) graph_.need_opset(21);
     graph_.add_node(type, to + "_" + type, {from, grid[0], grid[1]}, {to},
                     shape.empty() ? Attributes() : Attributes{{"axis", std::int64_t{axis}}});
+  }
+
+  void quantize(const std::string& from, ValueId to) {
+    convert("QuantizeLinear", from, stored(to), as_unsigned(network_.type(to)));
   }
 
   std::string dequantized(const std::string& from, const TensorType& type) {
@@ -134,29 +150,32 @@ class Exporter {
     return to;
   }
 
-  /// ONNX has no int64 bias. One that int32 cannot hold, as at 16 bits, is given in float.
-  std::string real_bias(const Value& bias) {
-    const Ints numbers = ints_of(bias);
-    TensorType type = bias.type;
-    type.dtype = DType::int32;
-    if (std::ranges::all_of(numbers, [](auto x) { return x == saturate_cast<std::int32_t>(x); })) {
-      return dequantized(graph_.add_constant(bias.name + "_quantized", type.dtype, type.shape,
-                                             make_constant(type.dtype, numbers).bytes()),
-                         type);
+  /// ONNX has no int64 bias. Where int32 is too narrow, as it can be at 16 bits, a channel gets a
+  /// coarser scale. A float bias will not do: ONNX Runtime makes an int32 of it, which overflows.
+  std::string real_bias(const OpView& view) {
+    const Value& bias = network_.value(view.op.inputs[2]);
+    Ints numbers = ints_of(bias);
+    const Floats& weights = view.input(1).quantization->scales;
+    Floats scales(numbers.size());
+    for (std::size_t i = 0; i < numbers.size(); ++i) {
+      scales[i] = std::max(view.input(0).quantization->scale() * weights[i % weights.size()],
+                           std::numeric_limits<float>::min());
+      while (numbers[i] != saturate_cast<std::int32_t>(numbers[i])) {
+        numbers[i] /= 2;
+        scales[i] *= 2;
+      }
     }
-    const Floats& scales = type.quantization->scales;
-    Floats reals(numbers.size());
-    for (std::size_t i = 0; i < reals.size(); ++i)
-      reals[i] = saturate_cast<float>(static_cast<double>(numbers[i]) * scales[i % scales.size()]);
-    return graph_.add_constant(bias.name, type.shape, reals);
+    const TensorType type{DType::int32, bias.type.shape, {}, {{scales}}};
+    return dequantized(graph_.add_constant(bias.name + "_quantized", type.dtype, type.shape,
+                                           make_constant(type.dtype, numbers).bytes()),
+                       type);
   }
 
   const std::string& real(ValueId id) {
     const Value& value = network_.value(id);
     if (!value.type.quantization) return stored(id);
     if (reals_[id].empty()) {
-      reals_[id] =
-          value.type.dtype == DType::int64 ? real_bias(value) : dequantized(stored(id), value.type);
+      reals_[id] = dequantized(stored(id), value.constant ? value.type : as_unsigned(value.type));
     }
     return reals_[id];
   }
@@ -177,22 +196,25 @@ class Exporter {
   std::string rounded(const std::string& from, const TensorType& type) {
     if (!type.quantization) return from;
     const std::string to = graph_.new_name(from + "_quantized");
-    convert("QuantizeLinear", from, to, type);
-    return dequantized(to, type);
+    convert("QuantizeLinear", from, to, as_unsigned(type));
+    return dequantized(to, as_unsigned(type));
   }
 
   void add(const OpView& view) {
     const Op& op = view.op;
     require(op.kind == OpKind::cpu, "ONNX has no such op");
-    if (op.type == "Quantize")
-      return convert("QuantizeLinear", real(op.inputs[0]), stored(op.outputs[0]), view.output());
+    if (op.type == "Quantize") return quantize(real(op.inputs[0]), op.outputs[0]);
     if (op.type == "Dequantize")
       return convert("DequantizeLinear", stored(op.inputs[0]), stored(op.outputs[0]),
-                     view.input(0));
+                     as_unsigned(view.input(0)));
     if (op.type == "Lookup") return add_lookup(view);
 
     Draft draft{view, op.type, {}, op.attributes};
-    for (const ValueId id : op.inputs) draft.inputs.push_back(id == no_value ? "" : real(id));
+    for (const ValueId id : op.inputs) {
+      const bool is_bias = draft.inputs.size() == 2 && class_of(op) == OpClass::product &&
+                           view.output().quantization;
+      draft.inputs.push_back(id == no_value ? "" : is_bias ? real_bias(view) : real(id));
+    }
     static const std::map<std::string_view, void (Exporter::*)(Draft&)> adapters = {
         {"AveragePool", &Exporter::adapt_pool},
         {"Concat", &Exporter::adapt_concat},
@@ -253,8 +275,7 @@ class Exporter {
     graph_.need_opset(least_opset(draft.type));
     graph_.add_node(draft.type, name_, draft.inputs, results, draft.attributes);
     for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (draft.view.output(i).quantization)
-        convert("QuantizeLinear", results[i], stored(ids[i]), draft.view.output(i));
+      if (draft.view.output(i).quantization) quantize(results[i], ids[i]);
     }
   }
 
@@ -269,15 +290,18 @@ class Exporter {
           inputs.push_back(graph_.add_constant(name_ + "_scalar", {}, Floats{scalar}));
         result = emit(step.type, inputs, step.attributes);
       }
-      return convert("QuantizeLinear", result, stored(op.outputs[0]), view.output());
+      return quantize(result, op.outputs[0]);
     }
     warnings_.push_back(fmt::format(
         "{} is no usual activation, and is exported as a Gather from its table", describe(op)));
-    const std::vector middle = {static_cast<std::int32_t>(view.shape(1)[0] / 2)};
-    const std::string wide = emit("Cast", {stored(op.inputs[0])}, {{"to", code_of(DType::int32)}});
-    const std::string index =
-        emit("Add", {wide, graph_.add_constant(name_ + "_middle", {}, middle)});
-    graph_.add_node("Gather", name_, {stored(op.inputs[1]), index}, {stored(op.outputs[0])});
+    const Value& table = network_.value(op.inputs[1]);
+    const DType dtype = as_unsigned(view.output()).dtype;
+    Ints entries = ints_of(table);
+    for (std::int64_t& entry : entries) entry -= integer_range(table.type.dtype).min;
+    const Strings inputs = {graph_.add_constant(table.name, dtype, table.type.shape,
+                                                make_constant(dtype, entries).bytes()),
+                            emit("Cast", {stored(op.inputs[0])}, {{"to", code_of(DType::int32)}})};
+    graph_.add_node("Gather", name_, inputs, {stored(op.outputs[0])});
   }
 
   /// Ends the draft so far, and makes it the Reshape of that to the op's output.

@@ -87,14 +87,13 @@ TEST(OnnxExport, EachHardOpStandsBetweenDequantizeAndQuantize) {
     const Uses uses(back);
     for (const Op& op : back.ops) {
       if (op.kind == OpKind::io || op.type.ends_with("uantizeLinear")) continue;
-      // At 16 bits a bias may be in float.
       for (const ValueId id : op.inputs) {
-        if (back.value(id).constant && (op.type == "Gather" || bits == 16)) continue;
+        if (back.value(id).constant && op.type == "Gather") continue;
         EXPECT_EQ(back.ops.at(uses.producer(id)).type, "DequantizeLinear") << op.type;
       }
       const Op& after = back.ops.at(uses.only_consumer(op.outputs[0]));
       EXPECT_EQ(after.type, "QuantizeLinear");
-      EXPECT_EQ(element_bytes(back.type(after.outputs[0]).dtype), bits / 8);
+      EXPECT_EQ(back.type(after.outputs[0]).dtype, bits == 8 ? DType::uint8 : DType::uint16);
     }
   }
 }
@@ -135,7 +134,7 @@ TEST(OnnxExport, ATableBecomesItsActivationOrElseAGather) {
              net.op("Clip", {net.op("Add", {x, net.scalar(3)})}, {{"min", 0.0F}, {"max", 6.0F}});
          return net.op("Div", {net.op("Mul", {x, ramp}), net.scalar(6)});
        }},
-      {"Convert Add Gather", plain("Sin")}};
+      {"Convert Gather", plain("Sin")}};
   for (const int bits : {8, 16}) {
     for (const auto& [types, build] : cases) {
       SCOPED_TRACE(fmt::format("{} at {} bits", types, bits));
