@@ -51,7 +51,7 @@ def run_export(path: Path, inputs: list[Array], optimized: Path | None) -> list[
     # Its default int8 kernels saturate on CPUs without VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    feed = {port.name: x.astype(np.float32) for port, x in zip(session.get_inputs(), inputs)}
+    feed = {port.name: inputs[i].astype(np.float32) for i, port in enumerate(session.get_inputs())}
     return [output.astype(np.float64) for output in session.run(None, feed)]
 
 
@@ -69,10 +69,10 @@ def compare(source: list[object], inputs: list[Array], bits: int, folder: Path) 
         raise SystemExit(done.stderr)
     onnx.checker.check_model(export, full_check=True)
     flags: list[object] = ["--frames", 1, "--warmup", 0, "--threads", 1, "--log-dir", folder]
+    model = onnx.load(export)
     for i, x in enumerate(inputs):
         np.save(folder / f"x{i}.npy", x.astype(np.float32))
-        name = onnx.load(export).graph.input[i].name
-        flags += ["--input", f"{name}={folder}/x{i}.npy"]
+        flags += ["--input", f"{model.graph.input[i].name}={folder}/x{i}.npy"]
     # The adapted stage has no rewrites, and gives the generated one's bits.
     npuscope("run", next(stages.glob("*_adapted.json")), "--save-outputs", folder, *flags)
     plain = run_export(export, inputs, None)
@@ -80,7 +80,7 @@ def compare(source: list[object], inputs: list[Array], bits: int, folder: Path) 
     ours = [np.load(folder / f"{i}.npy").astype(np.float64) for i in range(len(plain))]
     types = Counter(node.op_type for node in onnx.load(folder / "fused.onnx").graph.node)
     integer_products = types["QLinearConv"] + types["QGemm"] + types["QLinearMatMul"]
-    return Result(ours, plain, fused, onnx.load(export), integer_products)
+    return Result(ours, plain, fused, model, integer_products)
 
 
 def layers() -> Iterator[tuple[str, list[tuple[int, ...]], list[Any], dict[str, Any]]]:
@@ -113,7 +113,7 @@ def layers() -> Iterator[tuple[str, list[tuple[int, ...]], list[Any], dict[str, 
     yield "Gather, a shuffle", [x], [RANDOM.permutation(24)], {"axis": 1}
     yield "Pad", [x], [np.array([0, 0, 1, 2, 0, 3, 2, 1])], {}
     yield "Tile", [x], [np.array([1, 2, 1, 2])], {}
-    yield "Resize", [x], [np.float32([]), np.float32([1, 1, 2, 1.5])], {}
+    yield "Resize", [x], [np.array(list(s), np.float32) for s in ((), (1, 1, 2, 1.5))], {}
 
 
 def layer_model(name: str, shapes: list[Any], constants: list[Any], attributes: Any) -> Any:
@@ -178,7 +178,7 @@ def check_layers() -> bool:
 
 def check_model(model: Path, arguments: argparse.Namespace) -> bool:
     config = arguments.configs / f"{model.stem}.yaml"
-    cosines = []
+    cosines: list[float] = []
     with tempfile.TemporaryDirectory() as text:
         folder = Path(text)
         if arguments.images and config.exists():
