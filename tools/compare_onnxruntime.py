@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare npuscope with ONNX Runtime on models that have one float input, as a Markdown table.
+"""Compare npuscope's outputs with ONNX Runtime's, for models with one float input, in Markdown.
 
     compare_onnxruntime.py --images DIR --test FILE MODEL.onnx...
 
@@ -10,10 +10,8 @@ onnxruntime.
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +22,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 PROGRAM = Path(__file__).resolve().parent.parent / "build/release/bin/npuscope"
-FRAMES = 50
 
 
 def npuscope(*arguments: object) -> Any:
@@ -35,16 +32,17 @@ def npuscope(*arguments: object) -> Any:
     return json.loads(done.stdout)
 
 
-def run(config: Path, model: Path, *flags: object) -> tuple[Array, Any]:
-    """The first output and the profile, on one thread and with no decoding."""
+def run(config: Path, model: Path, *flags: object) -> Array:
+    """The first output, with no decoding."""
     settings = [f"imodel.file={model}", "dataset.names=", "param.task=none"]
     with tempfile.TemporaryDirectory() as folder:
-        profile = npuscope(
-            *("run", config, "--threads", 1, "--save-outputs", folder, "--log-dir", folder),
+        npuscope(
+            *("run", config, "--frames", 1, "--save-outputs", folder, "--log-dir", folder),
             *(word for setting in settings for word in ("--set", setting)),
             *flags,
         )
-        return np.load(Path(folder, "0.npy")).astype(np.float64), profile
+        output: Array = np.load(Path(folder, "0.npy")).astype(np.float64)
+        return output
 
 
 def preprocessed(config: Path, model: Path, image: Path) -> Array:
@@ -57,24 +55,19 @@ def preprocessed(config: Path, model: Path, image: Path) -> Array:
     )
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(echo, Path(folder, "echo.onnx"))
-        return run(config, Path(folder, "echo.onnx"), "--input", image, "--frames", 1)[0]
+        return run(config, Path(folder, "echo.onnx"), "--input", image)
 
 
-def run_onnxruntime(model: Path, tensor: Array) -> tuple[Array, float]:
-    """The first output, and the median milliseconds on one thread."""
+def run_onnxruntime(model: Path, tensor: Array) -> Array:
+    """The first output."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     options.log_severity_level = 3
     # Its default int8 kernels saturate on CPUs without VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(model, options)
     feed = {session.get_inputs()[0].name: tensor.astype(np.float32)}
-    times = []
-    for _ in range(FRAMES):
-        start = time.perf_counter()
-        outputs = session.run(None, feed)
-        times.append(1000 * (time.perf_counter() - start))
-    return outputs[0].astype(np.float64), statistics.median(times)
+    output: Array = session.run(None, feed)[0].astype(np.float64)
+    return output
 
 
 def cosine(a: Array, b: Array) -> float:
@@ -82,20 +75,16 @@ def cosine(a: Array, b: Array) -> float:
 
 
 def row(config: Path, model: Path, images: Path, test: Path) -> str:
-    expected, peer_ms = run_onnxruntime(model, preprocessed(config, model, test))
+    expected = run_onnxruntime(model, preprocessed(config, model, test))
     flags = ("--input", test, "--calibrate", images)
-    floats = [run(config, model, *flags, "--stage", stage, "--frames", 1)[0] for stage in "po"]
+    floats = [run(config, model, *flags, "--stage", stage) for stage in "po"]
     error = max(np.abs(output - expected).max() for output in floats) / np.ptp(expected)
-    at_16, _ = run(config, model, *flags, "--bits", 16, "--frames", 1)
-    at_8, profile = run(config, model, *flags, "--frames", FRAMES)
-    own_ms = profile["wall_ms"]["p50"]
+    at_8, at_16 = (run(config, model, *flags, "--bits", bits) for bits in (8, 16))
     cells = [
         model.stem,
         f"{error:.1e}" if error else "0",
         f"{cosine(at_16, expected):.5f}",
         f"{cosine(at_8, expected):.4f}",
-        f"{own_ms:.3g}",
-        f"{own_ms / peer_ms:.2f}",
     ]
     return "| " + " | ".join(cells) + " |"
 
@@ -107,8 +96,8 @@ def main() -> None:
     parser.add_argument("--images", type=Path, required=True, help="a folder to calibrate on")
     parser.add_argument("--test", type=Path, required=True, help="the image to compare on")
     arguments = parser.parse_args()
-    print("| Model | Float error | Cosine, 16 bits | Cosine, 8 bits | ms, 8 bits | Time ratio |")
-    print("|---|---|---|---|---|---|")
+    print("| Model | Float error | Cosine, 16 bits | Cosine, 8 bits |")
+    print("|---|---|---|---|")
     for model in arguments.models:
         config = arguments.configs / f"{model.stem}.yaml"
         print(row(config, model.resolve(), arguments.images, arguments.test), flush=True)

@@ -21,9 +21,7 @@ class BandLayout {
   /// `pixel` is the distance between the band's pixels.
   BandLayout(const WindowAxis& rows, const WindowAxis& columns, std::int64_t pixel)
       : rows_(rows), columns_(columns), pixel_(pixel) {
-    const auto height = static_cast<double>(rows.span());
-    require(height * static_cast<double>(width()) * static_cast<double>(pixel) < 0x1p30,
-            "its window is too large for the simulator");
+    check_size(1);
   }
 
   std::int32_t tap(std::int64_t index) const {
@@ -37,6 +35,7 @@ class BandLayout {
     return (elements / (width() * pixel_) - rows_.span()) / pitch(rows_) + 1;
   }
   std::size_t scratch_bytes(std::int64_t rows) const {
+    check_size(rows);
     return (reach(rows_, rows) * width() * pixel_ + band_slack) * sizeof(std::int16_t);
   }
 
@@ -75,6 +74,11 @@ class BandLayout {
             window.kernel == 1 ? window.stride : 1, window.input};
   }
   std::int64_t width() const { return reach(columns_, columns_.output); }
+  void check_size(std::int64_t rows) const {
+    const auto height = static_cast<double>(reach(rows_, rows));
+    require(height * static_cast<double>(width()) * static_cast<double>(pixel_) < 0x1p30,
+            "its window is too large for the simulator");
+  }
 
   WindowAxis rows_;
   WindowAxis columns_;

@@ -32,6 +32,7 @@ struct Axis : WindowAxis {
 /// ordinary convolution with those, mirrored.
 std::vector<Axis> phases_of(const WindowAxis& axis, bool transposed) {
   if (!transposed) return {Axis{axis}};
+  require(std::min(axis.stride, axis.output) <= 256, "its stride is too large for the simulator");
   const std::int64_t common = std::gcd(axis.stride, axis.dilation);
   std::vector<Axis> phases;
   for (std::int64_t first = 0; first < std::min(axis.stride, axis.output); ++first) {
@@ -152,18 +153,18 @@ PackedFilters pack(const OpView& view, const Geometry& shape, const BandLayout& 
   };
   const Encoding input = Encoding::of(view.input(0));
   const std::int64_t largest_total = taps * shape.in_channels * (constants.is_int16 ? 32768 : 128);
-  std::vector<bool> wide(runs.size());
-  bool narrow = !constants.is_int16 && shape.pixels() < 8;
+  std::vector<SumWidth> widths(runs.size());
   for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
-    if (wide[filter / width] || !needs_wide_sums(largest_total, input, constants.bias[filter]))
-      continue;
+    SumWidth& needed = widths[filter / width];
+    if (sum_width(largest_total, input, constants.bias[filter]) <= needed) continue;
     read_filter(filter);
     std::int64_t total = 0;
     for (const std::int16_t weight : weights) total += std::abs(weight);
-    wide[filter / width] = needs_wide_sums(total, input, constants.bias[filter]);
-    narrow = narrow && !wide[filter / width];
+    needed = std::max(needed, sum_width(total, input, constants.bias[filter]));
   }
-  PackedFilters packed(runs, constants.multipliers, input.zero_point, wide, narrow);
+  const bool narrow =
+      !constants.is_int16 && shape.pixels() < 8 && std::ranges::max(widths) == SumWidth::bits32;
+  PackedFilters packed(runs, constants.multipliers, input.zero_point, widths, narrow);
   for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
     read_filter(filter);
     packed.set(filter, weights, constants.bias[filter]);

@@ -18,14 +18,14 @@ PackedFilters pack(const OpView& view, const BandLayout& layout, std::int64_t ta
     runs.push_back({layout.tap(tap), 1, layout.tap(std::min(tap + 1, taps - 1))});
 
   const std::int64_t width = product_loops().block_filters;
-  std::vector<bool> wide(ceil_div(channels, width));
+  std::vector<SumWidth> widths(ceil_div(channels, width));
   for (std::int64_t c = 0; c < channels; ++c) {
     std::int64_t total = 0;
     for (std::int64_t tap = 0; tap < taps; ++tap)
       total += std::abs(constants.weight(c * taps + tap));
-    if (needs_wide_sums(total, input, constants.bias[c])) wide[c / width] = true;
+    widths[c / width] = std::max(widths[c / width], sum_width(total, input, constants.bias[c]));
   }
-  PackedFilters packed({wide.size(), runs}, constants.multipliers, input.zero_point, wide);
+  PackedFilters packed({widths.size(), runs}, constants.multipliers, input.zero_point, widths);
   std::vector<std::int16_t> weights(2 * runs.size());
   for (std::int64_t c = 0; c < channels; ++c) {
     for (std::int64_t tap = 0; tap < taps; ++tap)

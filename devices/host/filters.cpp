@@ -37,11 +37,12 @@ ProductConstants::ProductConstants(const OpView& view, std::int64_t filters)
       bias(view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2])) : Ints(filters)),
       multipliers(multipliers_of(view, filters)) {}
 
-Rescales::Rescales(const Floats& multipliers, std::vector<bool> wide)
+Rescales::Rescales(const Floats& multipliers, std::vector<SumWidth> widths)
     : loops_(product_loops()),
-      wide_(std::move(wide)),
-      bias_(wide_.size() * loops_.block_filters),
-      wide_bias_(bias_.size()),
+      widths_(std::move(widths)),
+      bias_(widths_.size() * loops_.block_filters),
+      high_bias_(bias_.size()),
+      whole_bias_(bias_.size()),
       multipliers_(bias_.size()) {
   for (std::int64_t f = 0; f < std::ssize(multipliers); ++f)
     multipliers_[slot_of(f)] = multipliers[f];
@@ -49,14 +50,16 @@ Rescales::Rescales(const Floats& multipliers, std::vector<bool> wide)
 
 Rescale Rescales::block(std::int64_t index) const {
   const std::int64_t first = index * loops_.block_filters;
-  if (wide_[index]) return {nullptr, &wide_bias_[first], &multipliers_[first]};
-  return {&bias_[first], nullptr, &multipliers_[first]};
+  return {widths_[index], &bias_[first], &high_bias_[first], &whole_bias_[first],
+          &multipliers_[first]};
 }
 
 void Rescales::set_bias(std::int64_t filter, std::int64_t bias, std::int64_t offset) {
   const std::int64_t slot = slot_of(filter);
-  wide_bias_[slot] = static_cast<double>(bias) - static_cast<double>(offset);
-  bias_[slot] = static_cast<std::int32_t>(static_cast<std::uint64_t>(bias) - offset);
+  whole_bias_[slot] = static_cast<double>(bias) - static_cast<double>(offset);
+  const std::uint64_t bits = static_cast<std::uint64_t>(bias) - offset;
+  bias_[slot] = static_cast<std::int32_t>(bits);
+  high_bias_[slot] = static_cast<std::int32_t>(bits >> 8);
 }
 
 std::int64_t Rescales::slot_of(std::int64_t filter) const {
@@ -65,17 +68,17 @@ std::int64_t Rescales::slot_of(std::int64_t filter) const {
 }
 
 PackedFilters::PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
-                             std::int32_t input_zero_point, const std::vector<bool>& wide,
+                             std::int32_t input_zero_point, const std::vector<SumWidth>& widths,
                              bool narrow)
     : loops_(product_loops()),
       input_zero_point_(input_zero_point),
       is_narrow_(narrow),
-      rescales_(multipliers, wide) {
+      rescales_(multipliers, widths) {
   for (const std::vector<Run>& block_runs : runs) {
     std::int64_t pairs = 0;
     for (Run run : block_runs) {
       pairs += run.pairs;
-      for (; wide[blocks()] && run.pairs > wide_batch_pairs;
+      for (; widths[blocks()] != SumWidth::bits32 && run.pairs > wide_batch_pairs;
            run = {run.offset + 2 * wide_batch_pairs, run.pairs - wide_batch_pairs})
         runs_.push_back({run.offset, wide_batch_pairs});
       runs_.push_back(run);

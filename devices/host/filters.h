@@ -29,19 +29,20 @@ struct ProductConstants {
 /// input scale x weight scale / output scale, for each of `filters`.
 Floats multipliers_of(const OpView& view, std::int64_t filters);
 
-/// Whether a sum of products with weights of that total size, and the bias, can leave int32. Sums
-/// on the way may wrap around: the result is still right modulo 2^32.
-inline bool needs_wide_sums(std::int64_t weight_total, Encoding input, std::int64_t bias) {
-  return static_cast<double>(weight_total) * static_cast<double>(largest_step(input)) +
-             std::abs(static_cast<double>(bias)) >=
-         0x1p31;
+/// For a sum of products with weights of that total size, and the bias. Sums on the way may wrap
+/// around.
+inline SumWidth sum_width(std::int64_t weight_total, Encoding input, std::int64_t bias) {
+  const double most = static_cast<double>(weight_total) * static_cast<double>(largest_step(input)) +
+                      std::abs(static_cast<double>(bias));
+  if (most < 0x1p31) return SumWidth::bits32;
+  return most < 0x1p39 ? SumWidth::bits40 : SumWidth::bits53;
 }
 
 /// The `Rescale` of each block of filters.
 class Rescales {
  public:
-  /// `wide` tells for each block whether its sums may need more than 32 bits.
-  Rescales(const Floats& multipliers, std::vector<bool> wide);
+  /// `widths` has an entry a block.
+  Rescales(const Floats& multipliers, std::vector<SumWidth> widths);
 
   Rescale block(std::int64_t index) const;
   /// Inputs are multiplied as they are stored, and `offset` is what that adds to the filter's sums.
@@ -51,9 +52,10 @@ class Rescales {
   std::int64_t slot_of(std::int64_t filter) const;
 
   const ProductLoops& loops_;
-  std::vector<bool> wide_;
+  std::vector<SumWidth> widths_;
   std::vector<std::int32_t> bias_;
-  std::vector<double> wide_bias_;
+  std::vector<std::int32_t> high_bias_;
+  std::vector<double> whole_bias_;
   Floats multipliers_;
 };
 
@@ -61,9 +63,10 @@ class Rescales {
 class PackedFilters {
  public:
   /// `runs` has, for each block of filters, the inputs that any of them reads. With `narrow`, for
-  /// layers whose time goes in fetching weights, they are int8; no block is then wide.
+  /// layers whose time goes in fetching weights, they are int8; all sums then have 32 bits.
   PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
-                std::int32_t input_zero_point, const std::vector<bool>& wide, bool narrow = false);
+                std::int32_t input_zero_point, const std::vector<SumWidth>& widths,
+                bool narrow = false);
 
   std::int64_t blocks() const { return std::ssize(run_starts_) - 1; }
   FilterBlock block(std::int64_t index) const;

@@ -27,11 +27,12 @@ class FeatureProduct {
     const std::int64_t pairs = ceil_div(shape_.depth, 2);
     const std::vector<std::vector<Run>> runs(ceil_div(shape_.columns, loops_.block_filters),
                                              {{0, static_cast<std::int32_t>(pairs)}});
-    const bool wide =
-        right_.is_int16 || needs_wide_sums(shape_.depth * largest_step(right_), left_, 0);
+    const SumWidth width = right_.is_int16
+                               ? SumWidth::bits53
+                               : sum_width(shape_.depth * largest_step(right_), left_, 0);
     for (int worker = 0; worker < workers.threads(); ++worker) {
       packers_.push_back({{runs, multipliers_of(view, shape_.columns), left_.zero_point,
-                           std::vector(runs.size(), wide)},
+                           std::vector(runs.size(), width)},
                           std::vector<std::int16_t>(2 * pairs),
                           std::vector<double>(right_.is_int16 ? shape_.rows : 0)});
     }

@@ -114,15 +114,18 @@ struct Depthwise {
 };
 
 template <typename Form, bool High, int Pixels, typename Weight>
-HWY_INLINE void sum_windows(Block (&sums)[Pixels], Block start, std::span<const Run> runs,
-                            const Weight* weights, const std::int16_t* band, const Pixel* pixels) {
+HWY_INLINE void add_windows(Block (&sums)[Pixels], std::span<const Run> runs, const Weight* weights,
+                            const std::int16_t* band, const Pixel* pixels) {
   const std::int16_t* windows[Pixels];
 #pragma GCC unroll 8
-  for (int p = 0; p < Pixels; ++p) {
-    sums[p] = start;
-    windows[p] = band + pixels[p].window;
-  }
+  for (int p = 0; p < Pixels; ++p) windows[p] = band + pixels[p].window;
   for (const Run& run : runs) Form::template add<High>(sums, windows, run, weights);
+}
+
+template <int Pixels>
+HWY_INLINE void fill(Block (&sums)[Pixels], Block start) {
+#pragma GCC unroll 8
+  for (int p = 0; p < Pixels; ++p) sums[p] = start;
 }
 
 /// Writes the sums as [pixel][lane], without their bias.
@@ -130,8 +133,8 @@ template <typename Form, bool High, int Pixels, typename Weight>
 HWY_NOINLINE void write_sums(std::span<const Run> runs, const Weight* weights,
                              const std::int16_t* band, const Pixel* pixels, std::int32_t* to) {
   Block sums[Pixels];
-  sum_windows<Form, High>(sums, {hn::Zero(IntTag()), hn::Zero(IntTag())}, runs, weights, band,
-                          pixels);
+  fill(sums, {hn::Zero(IntTag()), hn::Zero(IntTag())});
+  add_windows<Form, High>(sums, runs, weights, band, pixels);
 #pragma GCC unroll 8
   for (int p = 0; p < Pixels; ++p) store_block(sums[p], to + p * block_filters);
 }
@@ -171,7 +174,8 @@ HWY_NOINLINE std::size_t multiply_usual(const BlockProduct& product) {
   for (; first + Form::most_pixels <= pixels.size(); first += Form::most_pixels) {
     prefetcher.step();
     Block sums[Form::most_pixels];
-    sum_windows<Form, false>(sums, load_block(filters.rescale.bias), filters.runs,
+    fill(sums, load_block(filters.rescale.bias));
+    add_windows<Form, false>(sums, filters.runs,
                              reinterpret_cast<const std::int16_t*>(filters.weights), band,
                              &pixels[first]);
 #pragma GCC unroll 8
@@ -199,11 +203,62 @@ void multiply_from(std::size_t first, const BlockProduct& product) {
   }
 }
 
-/// With weight = 256 x high + low, a batch's sums over the high and over the low bytes both fit in
-/// 32 bits. The second follows from the first and the whole sum modulo 2^32.
+// With weight = 256 x high + low, the sum of a batch of runs over the low bytes fits in 32 bits. So
+// it follows from the sum over the high bytes and the whole sum, both modulo 2^32.
+
+/// Calls `visit(runs, weights)` for each batch.
+template <typename Visit>
+HWY_INLINE void each_batch(const FilterBlock& filters, const Visit& visit) {
+  const auto* weights = reinterpret_cast<const std::int16_t*>(filters.weights);
+  const std::span<const Run> runs = filters.runs;
+  for (std::size_t begin = 0, end = 0; begin < runs.size(); begin = end) {
+    std::int64_t pairs = 0;
+    while (end < runs.size() && pairs + runs[end].pairs <= wide_batch_pairs)
+      pairs += runs[end++].pairs;
+    visit(runs.subspan(begin, end - begin), weights);
+    weights += 2 * pairs * block_filters;
+  }
+}
+
+HWY_INLINE IntVector low_sum(IntVector high, IntVector whole) {
+  return hn::Sub(whole, hn::ShiftLeft<8>(high));
+}
+
+/// Does whole groups of so many pixels from `first` on, and gives where it stopped.
+template <typename Form, int Pixels>
+HWY_NOINLINE std::size_t multiply_40(std::size_t first, const BlockProduct& product) {
+  const FilterBlock filters = product.filters;
+  const std::span<const Pixel> pixels = product.pixels;
+  const std::int16_t* band = product.band;
+  const Finisher finisher(filters.rescale.multipliers, product.output);
+  Prefetcher prefetcher(first == 0 ? filters.next : filters.next.first(0),
+                        std::ssize(pixels) / Pixels);
+  for (; first + Pixels <= pixels.size(); first += Pixels) {
+    prefetcher.step();
+    Block high[Pixels];
+    Block whole[Pixels];
+    fill(high, load_block(filters.rescale.high_bias));
+    fill(whole, load_block(filters.rescale.bias));
+    each_batch(filters, [&](std::span<const Run> runs, const std::int16_t* weights) HWY_ATTR {
+      add_windows<Form, true>(high, runs, weights, band, &pixels[first]);
+      add_windows<Form, false>(whole, runs, weights, band, &pixels[first]);
+      const auto carry = [](IntVector& upper, IntVector all) HWY_ATTR {
+        upper = hn::Add(upper, hn::ShiftRight<8>(low_sum(upper, all)));
+      };
+#pragma GCC unroll 8
+      for (int p = 0; p < Pixels; ++p) {
+        carry(high[p].left, whole[p].left);
+        carry(high[p].right, whole[p].right);
+      }
+    });
+#pragma GCC unroll 8
+    for (int p = 0; p < Pixels; ++p) finisher.store(high[p], whole[p], pixels[first + p].result);
+  }
+  return first;
+}
+
 template <typename Form>
-void multiply_wide(const BlockProduct& product) {
-  const std::span<const Run> runs = product.filters.runs;
+void multiply_53(const BlockProduct& product) {
   const Finisher finisher(product.filters.rescale.multipliers, product.output);
   HWY_ALIGN std::int32_t high[Form::most_pixels * block_filters];
   HWY_ALIGN std::int32_t low[Form::most_pixels * block_filters];
@@ -214,30 +269,20 @@ void multiply_wide(const BlockProduct& product) {
     const std::span<const Pixel> group = group_at<Form>(product.pixels, first);
     for (std::size_t p = 0; p < group.size(); ++p) {
       const double own = product.pixel_bias == nullptr ? 0 : product.pixel_bias[first + p];
-      for (std::int64_t i = 0; i < block_filters; i += hn::MaxLanes(DoubleTag())) {
-        const auto bias = hn::LoadU(DoubleTag(), product.filters.rescale.wide_bias + i);
-        hn::Store(hn::Add(bias, hn::Set(DoubleTag(), own)), DoubleTag(),
-                  totals + p * block_filters + i);
-      }
+      for (std::int64_t i = 0; i < block_filters; ++i)
+        totals[p * block_filters + i] = product.filters.rescale.whole_bias[i] + own;
     }
-    const auto* weights = reinterpret_cast<const std::int16_t*>(product.filters.weights);
-    for (std::size_t begin = 0, end = 0; begin < runs.size(); begin = end) {
-      std::int64_t pairs = 0;
-      while (end < runs.size() && pairs + runs[end].pairs <= wide_batch_pairs)
-        pairs += runs[end++].pairs;
-      write_sums<Form, true>(runs.subspan(begin, end - begin), weights, product.band, group, high);
-      write_sums<Form, false>(runs.subspan(begin, end - begin), weights, product.band, group, low);
-      weights += 2 * pairs * block_filters;
-      for (std::int64_t i = 0; i < std::ssize(group) * block_filters; i += lanes) {
-        hn::Store(
-            hn::Sub(hn::Load(IntTag(), low + i), hn::ShiftLeft<8>(hn::Load(IntTag(), high + i))),
-            IntTag(), low + i);
-      }
+    each_batch(product.filters, [&](std::span<const Run> runs, const auto* weights) HWY_ATTR {
+      write_sums<Form, true>(runs, weights, product.band, group, high);
+      write_sums<Form, false>(runs, weights, product.band, group, low);
+      const IntTag d;
+      for (std::int64_t i = 0; i < std::ssize(group) * block_filters; i += lanes)
+        hn::Store(low_sum(hn::Load(d, high + i), hn::Load(d, low + i)), d, low + i);
       for (std::int64_t i = 0; i < std::ssize(group) * block_filters; i += block_filters) {
         add_to_totals(high + i, 256, totals + i);
         add_to_totals(low + i, 1, totals + i);
       }
-    }
+    });
     for (std::size_t p = 0; p < group.size(); ++p)
       finisher.store(totals + p * block_filters, group[p].result);
   }
@@ -245,7 +290,11 @@ void multiply_wide(const BlockProduct& product) {
 
 template <typename Form>
 void multiply_with(const BlockProduct& product) {
-  if (product.filters.rescale.bias == nullptr) return multiply_wide<Form>(product);
+  if (product.filters.rescale.width == SumWidth::bits40) {
+    multiply_40<Form, 1>(multiply_40<Form, Form::most_pixels>(0, product), product);
+    return;
+  }
+  if (product.filters.rescale.width == SumWidth::bits53) return multiply_53<Form>(product);
   const std::size_t done = multiply_usual<Form>(product);
   if (done < product.pixels.size()) multiply_from<Form, std::int16_t>(done, product);
 }

@@ -47,10 +47,16 @@ struct Run {
 /// The sum of 2 x 128 products of an int16 and a byte fits in 32 bits.
 inline constexpr std::int32_t wide_batch_pairs = 128;
 
+/// The bits that a filter's sum and bias are proved to fit in. Past 32, no run may be longer than
+/// `wide_batch_pairs`.
+enum class SumWidth : std::uint8_t { bits32, bits40, bits53 };
+
 /// What turns the exact sums of a block of filters into stored numbers. All is in lane order.
 struct Rescale {
-  const std::int32_t* bias = nullptr;  ///< Set where the sums are proved to fit in 32 bits.
-  const double* wide_bias = nullptr;   ///< Set otherwise. No run is then over `wide_batch_pairs`.
+  SumWidth width = SumWidth::bits32;
+  const std::int32_t* bias = nullptr;       ///< Modulo 2^32.
+  const std::int32_t* high_bias = nullptr;  ///< Without its last byte, modulo 2^32.
+  const double* whole_bias = nullptr;
   const float* multipliers = nullptr;
 };
 
@@ -82,7 +88,7 @@ struct BlockProduct {
   const std::int16_t* band = nullptr;
   std::span<const Pixel> pixels;
   Destination output;
-  const double* pixel_bias = nullptr;  ///< If set, added to each pixel's wide sums.
+  const double* pixel_bias = nullptr;  ///< If set, added to each pixel's sums of 53 bits.
 };
 
 struct ProductLoops {

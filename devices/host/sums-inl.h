@@ -189,11 +189,23 @@ class Finisher {
 
   HWY_INLINE void store(Block sums, std::int64_t offset) const { put(scaled(sums), offset); }
 
+  /// For sums of 40 bits, given without their last byte and modulo 2^32.
+  HWY_INLINE void store(Block high, Block low, std::int64_t offset) const {
+    put(scaled(to_floats(high.left, low.left), to_floats(high.right, low.right)), offset);
+  }
+
   HWY_INLINE void store(const double* totals, std::int64_t offset) const {
     put(scaled(to_floats(totals), to_floats(totals + lanes)), offset);
   }
 
  private:
+  /// Floats hold the first 24 bits and the last 16 exactly, so only their sum rounds.
+  static HWY_INLINE FloatVector to_floats(IntVector high, IntVector low) {
+    return hn::MulAdd(hn::ConvertTo(FloatTag(), hn::ShiftRight<8>(high)),
+                      hn::Set(FloatTag(), 65536.0F),
+                      hn::ConvertTo(FloatTag(), hn::And(low, hn::Set(IntTag(), 0xFFFF))));
+  }
+
   static HWY_INLINE FloatVector to_floats(const double* totals) {
     const hn::Rebind<float, DoubleTag> half;
     const auto lower = hn::DemoteTo(half, hn::LoadU(DoubleTag(), totals));

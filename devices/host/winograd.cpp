@@ -197,10 +197,11 @@ class Winograd {
         sums[f] += digits.constants.weight(i);
         total += std::abs(digits.constants.weight(i));
       }
-      wide = wide || needs_wide_sums(total, input, digits.constants.bias[f]);
+      wide = wide || sum_width(total, input, digits.constants.bias[f]) != SumWidth::bits32;
     }
     const std::size_t blocks = ceil_div(digits.filters, product_loops().block_filters);
-    Rescales rescales(digits.constants.multipliers, std::vector(blocks, wide));
+    Rescales rescales(digits.constants.multipliers,
+                      std::vector(blocks, wide ? SumWidth::bits53 : SumWidth::bits32));
     const std::int64_t zero_point = input.zero_point - (digits.is_split ? 128 : 0);
     for (std::int64_t f = 0; f < digits.filters; ++f)
       rescales.set_bias(f, digits.constants.bias[f], zero_point * sums[f]);

@@ -346,7 +346,7 @@ void multiply_as(const WinogradProduct& product) {
   HWY_ALIGN std::int32_t pixels[totals_stride];
   Passes<Side> passes(product);
 
-  if (product.rescale.bias != nullptr) {
+  if (product.rescale.width == SumWidth::bits32) {
     passes.run(product.passes[0]);
     const Block bias = load_block(product.rescale.bias);
     for (std::size_t s = 0; s < squares.size(); ++s) {
@@ -360,7 +360,7 @@ void multiply_as(const WinogradProduct& product) {
   }
 
   for (std::int64_t at = 0; at < std::ssize(squares) * totals_stride; at += block_filters)
-    std::copy_n(product.rescale.wide_bias, block_filters, product.totals + at);
+    std::copy_n(product.rescale.whole_bias, block_filters, product.totals + at);
   for (const Pass& pass : product.passes) {
     passes.run(pass);
     for (std::size_t s = 0; s < squares.size(); ++s) {

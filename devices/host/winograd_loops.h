@@ -66,12 +66,12 @@ struct WinogradProduct {
   std::int16_t* expanded = nullptr;
   bool is_expanded = false;         ///< `expand` has put them all there.
   std::span<const std::byte> next;  ///< What the next block reads, to be fetched meanwhile.
-  std::span<const Pass> passes;     ///< Just one, unless `rescale` is wide.
+  std::span<const Pass> passes;     ///< Just one, if the sums have 32 bits.
   Rescale rescale;
   Points points;
   std::int32_t* sums = nullptr;  ///< Scratch: [point][square][lane].
   std::int64_t sums_stride = 0;  ///< From one point to the next.
-  double* totals = nullptr;      ///< Scratch if wide: a block for each pixel of each square.
+  double* totals = nullptr;      ///< Scratch for wider sums: a block for each pixel of each square.
   Destination output;
   std::int64_t result_row = 0;
   std::int64_t result_column = 0;

@@ -152,6 +152,16 @@ TEST(HostKernels, TransposedConvolution) {
   });
 }
 
+// Some phases of a stride that is longer than the kernel meet no tap.
+TEST(HostKernels, TransposedConvolutionWithGaps) {
+  Net net;
+  const Network network = net.finish({net.op(
+      "ConvTranspose", {net.input({1, 5, 4, 3}), net.weights({5, 20, 2, 3}), net.weights({20})},
+      {{"strides", Ints{5, 4}}, {"dilations", Ints{1, 2}}, {"pads", Ints{1, 0, 0, 3}}})});
+  for (const int bits : {8, 16})
+    expect_twins_agree(compiled(network, Stage::quantized, {.bits = bits}), random_inputs(network));
+}
+
 TEST(HostKernels, OneDimensionalConvolution) {
   check("Conv", 2, [](Net& net, std::int64_t channels) {
     const std::int64_t groups = net.random().pick<std::int64_t>({1, channels});
@@ -197,9 +207,9 @@ TEST(HostKernels, ProductOfTwoFeatureMaps) {
 }
 
 // All inputs and weights at their extremes: 70,000 x 255 x 127 is past 2^31, and at 16 bits past
-// 2^47.
+// 2^47. At 16 bits, 256 and 257 of them are on either side of 2^39.
 TEST(HostKernels, SumsThatOutgrow32BitsAreExact) {
-  for (const std::int64_t depth : {60'000, 70'000}) {
+  for (const std::int64_t depth : {256, 257, 60'000, 70'000}) {
     Net net;
     const ValueId x = net.input({1, depth});
     const Network network =
