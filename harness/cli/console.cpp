@@ -2,16 +2,27 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 
 #include <spdlog/details/os.h>
 #include <spdlog/logger.h>
+#include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include "graph/errors.h"
 #include "graph/files.h"
 #include "graph/utf8.h"
+#include "harness/cli/start.h"
+
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+// It needs windows.h first.
+#include <shellapi.h>
+#endif
 
 namespace npuscope::cli {
 namespace {
@@ -19,7 +30,8 @@ namespace {
 spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("npuscope", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    made.set_pattern("%^%l:%$ %v");
+    made.set_formatter(std::make_unique<spdlog::pattern_formatter>(
+        "%^%l:%$ %v", spdlog::pattern_time_type::local, "\n"));
     return made;
   }();
   return instance;
@@ -37,6 +49,26 @@ void draw(const std::string& line) {
 }
 
 }  // namespace
+
+#ifdef _WIN32
+std::vector<std::string> start_console(int /*argc*/, char** /*argv*/) {
+  for (std::FILE* stream : {stdin, stdout, stderr}) _setmode(_fileno(stream), _O_BINARY);
+  // The code page is the console's, and outlasts the program.
+  static const UINT code_page = GetConsoleOutputCP();
+  if (SetConsoleOutputCP(CP_UTF8) != 0) std::atexit([] { SetConsoleOutputCP(code_page); });
+
+  int count = 0;
+  wchar_t** words = CommandLineToArgvW(GetCommandLineW(), &count);
+  std::vector<std::string> arguments;
+  for (int i = 1; i < count; ++i) arguments.push_back(to_utf8(std::filesystem::path(words[i])));
+  LocalFree(words);
+  return arguments;
+}
+#else
+std::vector<std::string> start_console(int argc, char** argv) {
+  return {argv + std::min(argc, 1), argv + argc};
+}
+#endif
 
 void print(std::string_view text) {
   const std::scoped_lock lock(console_mutex);

@@ -11,7 +11,9 @@
 #include <fmt/ranges.h>
 
 #include "graph/errors.h"
+#include "graph/utf8.h"
 #include "harness/cli/console.h"
+#include "harness/cli/start.h"
 #include "npuscope/runtime/interrupt.h"
 #include "runtime/environment.h"
 
@@ -56,8 +58,31 @@ Number parse_number(const std::string& text, Number least, Number most) {
   return number;
 }
 
-int parse_and_run(const Command& program, std::span<const Command> subcommands, int argc,
-                  char** argv) {
+/// What may stand as the last of the words. Nothing means that a file may.
+Flags::Strings offers_for(const CLI::App& program, const Flags::Strings& words) {
+  const CLI::App* command = &program;
+  Flags::Strings offers;
+  for (const CLI::App* subcommand : program.get_subcommands({})) {
+    if (words.size() == 1) offers.push_back(subcommand->get_name());
+    if (words.size() > 1 && subcommand->check_name(words[0])) command = subcommand;
+  }
+  const std::string before = words.size() > 1 ? words[words.size() - 2] : "";
+  const CLI::Option* open =
+      before.starts_with('-') ? command->get_option_no_throw(before) : nullptr;
+  if (open != nullptr && open->get_items_expected_max() > 0) {
+    // A form in capitals, such as FILE|DIR, describes the value. Any other lists the choices.
+    const std::string form = open->get_type_name();
+    if (form == to_lower(form)) offers = CLI::detail::split(form, '|');
+  } else if (words.back().starts_with('-')) {
+    for (const CLI::Option* option : command->get_options())
+      for (const std::string& name : option->get_lnames()) offers.push_back("--" + name);
+  }
+  std::erase_if(offers, [&](const std::string& offer) { return !offer.starts_with(words.back()); });
+  return offers;
+}
+
+int parse_and_run(const Command& program, std::span<const Command> subcommands,
+                  const Flags::Strings& arguments) {
   CLI::App app(program.help, program.name);
   app.set_version_flag("--version", fmt::format("{} {}", program.name, version()));
   app.require_subcommand(0, 1);
@@ -68,8 +93,13 @@ int parse_and_run(const Command& program, std::span<const Command> subcommands, 
     subcommand.callback(
         [&chosen, action = command.declare(flags.emplace_back(subcommand))] { chosen = action; });
   }
+  if (arguments.size() > 1 && arguments[0] == "--complete") {
+    for (const std::string& offer : offers_for(app, {arguments.begin() + 1, arguments.end()}))
+      print(offer + "\n");
+    return done;
+  }
   try {
-    app.parse(argc, argv);
+    app.parse(Flags::Strings(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
@@ -148,7 +178,7 @@ int run_program(const Command& program, std::span<const Command> subcommands, in
     return code;
   };
   try {
-    return parse_and_run(program, subcommands, argc, argv);
+    return parse_and_run(program, subcommands, start_console(argc, argv));
   } catch (const CheckError& error) {
     return report(error.what(), check_failed);
   } catch (const DeviceError& error) {
