@@ -2,7 +2,19 @@
 # Debian ships it only with libopencv-dev, which pulls in every module.
 
 find_path(OpenCVModules_INCLUDE_DIR opencv2/core.hpp PATH_SUFFIXES opencv4 opencv5)
+# On Windows the files' names vary, and only that package knows what static ones need.
+if(WIN32 AND NOT TARGET opencv_core)
+  find_package(OpenCV CONFIG QUIET)
+endif()
 foreach(module IN LISTS OpenCVModules_FIND_COMPONENTS)
+  if(WIN32 AND TARGET opencv_${module})
+    set(OpenCVModules_${module}_FOUND TRUE)
+    if(NOT TARGET OpenCV::${module})
+      add_library(OpenCV::${module} INTERFACE IMPORTED GLOBAL)
+      target_link_libraries(OpenCV::${module} INTERFACE opencv_${module})
+    endif()
+    continue()
+  endif()
   find_library(OpenCVModules_${module}_LIBRARY opencv_${module})
   if(OpenCVModules_INCLUDE_DIR AND OpenCVModules_${module}_LIBRARY)
     set(OpenCVModules_${module}_FOUND TRUE)

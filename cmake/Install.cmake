@@ -2,14 +2,29 @@
 
 include(CMakePackageConfigHelpers)
 
+set(NPUSCOPE_LICENSES "" CACHE PATH "A folder with the terms of the libraries that are linked statically")
+
 install(TARGETS npuscope-agent COMPONENT programs)
 install(FILES LICENSE README.md TYPE DOC COMPONENT programs)
 install(DIRECTORY docs TYPE DOC COMPONENT programs)
+if(NOT WIN32)
+  install(FILES harness/agent/99-npuscope.rules harness/agent/npuscope-agent.service
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/npuscope/agent COMPONENT programs)
+endif()
+if(NPUSCOPE_LICENSES)
+  install(DIRECTORY ${NPUSCOPE_LICENSES}/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses COMPONENT programs)
+endif()
 if(NPUSCOPE_AGENT_ONLY)
   return()
 endif()
 install(TARGETS npuscope COMPONENT programs)
 install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/npuscope COMPONENT programs)
+foreach(program IN ITEMS npuscope npuscope-agent)
+  install(FILES harness/cli/completion/npuscope.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+          RENAME ${program} COMPONENT programs)
+endforeach()
+install(FILES harness/cli/completion/npuscope.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions
+        RENAME _npuscope COMPONENT programs)
 
 # Adds the target, and those of the project that it links, to the list `exported`.
 function(npuscope_export target)

@@ -25,7 +25,18 @@ if(MINGW)
   add_compile_definitions(_WIN32_WINNT=0x0A00)
 endif()
 
+if(WIN32)
+  # The manifest makes UTF-8 the code page, for the libraries that open files by narrow names.
+  enable_language(RC)
+  add_library(npuscope_manifest OBJECT ${CMAKE_CURRENT_LIST_DIR}/windows/programs.rc)
+  target_include_directories(npuscope_manifest PRIVATE ${CMAKE_CURRENT_LIST_DIR}/windows)
+endif()
+
 function(npuscope_configure target)
+  get_target_property(type ${target} TYPE)
+  if(WIN32 AND type STREQUAL EXECUTABLE)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:npuscope_manifest>)
+  endif()
   # Private headers are included by their path from the project's root.
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   # A fused multiply-add rounds once, not twice: results would differ between platforms.

@@ -13,6 +13,7 @@ if ! cmp -s tools/lint-requirements.txt "$python_tools/requirements.txt"; then
 fi
 
 mapfile -t cpp < <(find graph passes runtime devices harness tests examples tools -name '*.cpp' -o -name '*.h')
+mapfile -t scripts < <(find tools tests -name '*.sh')
 
 if [ "${2:-}" = --fix ]; then
   clang-format-19 -i "${cpp[@]}"
@@ -21,7 +22,7 @@ if [ "${2:-}" = --fix ]; then
 fi
 
 clang-format-19 --dry-run --Werror "${cpp[@]}"
-shellcheck dev .ci/run tools/*.sh
+shellcheck -x dev .ci/run harness/cli/completion/*.bash "${scripts[@]}"
 "$python_tools/bin/ruff" check tools
 "$python_tools/bin/ruff" format --check tools
 "$python_tools/bin/mypy" tools

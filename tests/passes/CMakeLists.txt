@@ -1,4 +1,8 @@
-npuscope_test(passes LINK npuscope_test_networks rapidcheck)
+npuscope_sources(sources *.cpp)
+if(NOT TARGET rapidcheck)
+  list(REMOVE_ITEM sources random_graphs_test.cpp)
+endif()
+npuscope_test(passes SOURCES ${sources} LINK npuscope_test_networks $<TARGET_NAME_IF_EXISTS:rapidcheck>)
 
 add_executable(user_op ${PROJECT_SOURCE_DIR}/examples/user_op.cpp)
 npuscope_configure(user_op)

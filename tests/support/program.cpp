@@ -7,7 +7,9 @@
 
 #include "graph/files.h"
 
-#ifndef _WIN32
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <csignal>
 
 #include <sys/wait.h>
@@ -15,26 +17,30 @@
 #endif
 
 namespace npuscope::test {
-namespace {
 
 namespace fs = std::filesystem;
 
-std::string quoted(const std::string& text) { return " \"" + text + "\""; }
+namespace {
 
-std::string command_line(const std::string& name, const std::vector<std::string>& arguments,
-                         const TempDir& streams) {
-  std::string command = quoted(NPUSCOPE_PROGRAMS "/" + name);
-  for (const std::string& argument : arguments) command += quoted(argument);
-  return command + " >" + quoted(to_utf8(streams.write("out", ""))) + " 2>" +
-         quoted(to_utf8(streams.write("err", "")));
+std::string program_path(const std::string& name) {
+  return to_path(name).is_absolute() ? name : NPUSCOPE_PROGRAMS "/" + name;
 }
 
-int exit_code(int status) {
+}  // namespace
+
 #ifdef _WIN32
-  return status;
-#else
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-#endif
+namespace {
+
+/// Backslashes count only before a quote, which the closing one is.
+std::string quoted(const std::string& text) {
+  const std::size_t backslashes = text.size() - (text.find_last_not_of('\\') + 1);
+  return '"' + text + std::string(backslashes, '\\') + '"';
+}
+
+HANDLE create_inherited(const fs::path& path) {
+  SECURITY_ATTRIBUTES inherited{sizeof(inherited), nullptr, TRUE};
+  return CreateFileW(path.c_str(), GENERIC_WRITE, FILE_SHARE_READ, &inherited, CREATE_ALWAYS, 0,
+                     nullptr);
 }
 
 }  // namespace
@@ -42,15 +48,39 @@ int exit_code(int status) {
 Outcome run_program(const std::string& name, const std::vector<std::string>& arguments,
                     const fs::path& folder) {
   const TempDir streams;
-  const std::string command =
-      "cd" + quoted(to_utf8(folder)) + " &&" + command_line(name, arguments, streams);
-  // NOLINTNEXTLINE(bugprone-command-processor): the shell does the redirection, on any platform.
-  const int code = exit_code(std::system(command.c_str()));
-  return {code, read_file(streams / "out"), read_file(streams / "err")};
+  std::string command = quoted(program_path(name) + ".exe");
+  for (const std::string& argument : arguments) command += " " + quoted(argument);
+  std::wstring wide = to_path(command).wstring();
+  STARTUPINFOW start{.cb = sizeof(start),
+                     .dwFlags = STARTF_USESTDHANDLES,
+                     .hStdOutput = create_inherited(streams / "out"),
+                     .hStdError = create_inherited(streams / "err")};
+  PROCESS_INFORMATION child{};
+  if (!CreateProcessW(nullptr, wide.data(), nullptr, nullptr, TRUE, 0, nullptr, folder.c_str(),
+                      &start, &child))
+    throw Error("cannot start " + name);
+  WaitForSingleObject(child.hProcess, INFINITE);
+  DWORD code = 0;
+  GetExitCodeProcess(child.hProcess, &code);
+  for (HANDLE handle : {start.hStdOutput, start.hStdError, child.hProcess, child.hThread})
+    CloseHandle(handle);
+  return {static_cast<int>(code), read_file(streams / "out"), read_file(streams / "err")};
+}
+#else
+namespace {
+
+std::string quoted(const std::string& text) { return " \"" + text + "\""; }
+
+std::string command_line(const std::string& name, const std::vector<std::string>& arguments,
+                         const fs::path& folder, const TempDir& streams) {
+  std::string command =
+      "cd" + quoted(to_utf8(folder)) + " && exec " NPUSCOPE_EMULATOR + quoted(program_path(name));
+  for (const std::string& argument : arguments) command += quoted(argument);
+  return command + " >" + quoted(to_utf8(streams.write("out", ""))) + " 2>" +
+         quoted(to_utf8(streams.write("err", "")));
 }
 
-#ifndef _WIN32
-namespace {
+int exit_code(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : -1; }
 
 template <typename Condition>
 bool comes_true(Condition condition) {
@@ -64,10 +94,17 @@ bool comes_true(Condition condition) {
 
 }  // namespace
 
+Outcome run_program(const std::string& name, const std::vector<std::string>& arguments,
+                    const fs::path& folder) {
+  const TempDir streams;
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell does the redirection.
+  const int code = exit_code(std::system(command_line(name, arguments, folder, streams).c_str()));
+  return {code, read_file(streams / "out"), read_file(streams / "err")};
+}
+
 Process::Process(const std::string& name, const std::vector<std::string>& arguments,
                  const fs::path& folder) {
-  const std::string command =
-      "cd" + quoted(to_utf8(folder)) + " && exec" + command_line(name, arguments, streams_);
+  const std::string command = command_line(name, arguments, folder, streams_);
   id_ = fork();
   if (id_ < 0) throw Error("cannot start " + name);
   if (id_ > 0) return;

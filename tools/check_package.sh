@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Unpacks the newest .deb outside the checkout and uses it as a user would. `./dev package` calls it.
+set -euo pipefail
+
+# shellcheck disable=SC2012
+package=$PWD/$(ls -t build/packages/*.deb | head -n 1)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+dpkg-deb --extract "$package" root
+prefix=$work/root/usr
+PATH=$prefix/bin:$PATH
+
+# expect WHAT EXPECTED ACTUAL
+expect() {
+  if [ "$2" != "$3" ]; then
+    echo "$1 gave '$3', not '$2'" >&2
+    exit 1
+  fi
+}
+
+for program in npuscope npuscope-agent; do
+  expect "$program --version" "$program $(dpkg-deb --field "$package" Version)" "$($program --version)"
+done
+
+before=$(find root | sort)
+npuscope run "$prefix/share/npuscope/configs/demo.yaml" >report.txt
+expect "The demo's count of results" 6 "$(find logs/demo -name '*.txt' -size +0 | wc -l)"
+expect "The installed files after the demo" "$before" "$(find root | sort)"
+
+# shellcheck source=harness/cli/completion/npuscope.bash
+. "$prefix/share/bash-completion/completions/npuscope"
+COMP_WORDS=(npuscope run model.onnx --bits "=" 1) COMP_CWORD=5
+_npuscope npuscope 1 "="
+expect "Bash's completion" 16 "${COMPREPLY[*]}"
+
+cmake -S "$prefix/share/npuscope/examples/library" -B example -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" >/dev/null
+cmake --build example
+example/strip_casts "$prefix/share/npuscope/configs/demo/shapes.onnx" | tail -n 1
+echo "$package works."

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# check.sh windows|arm64|link tests the cross builds, and holds their outputs to this machine's, bit for bit.
+# `./dev windows`, `./dev arm64` and `./dev cross` call it from the project's root, once all is built.
+set -euo pipefail
+
+root=$PWD
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
+work=$(mktemp -d)
+folder="$work/我的 模型"
+agent=
+trap '[ -z "$agent" ] || kill "$agent"; rm -rf "$work"' EXIT
+
+# Wine reads file names by the locale. The oldest 64-bit core shows up any newer instruction.
+export LC_ALL=C.UTF-8 WINEPREFIX=$root/build/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe=d'
+export QEMU_CPU=${QEMU_CPU:-cortex-a53}
+
+linux() { "$root/build/release/bin/npuscope" "$@"; }
+windows() { wine "$folder/bin/npuscope.exe" "$@"; }
+arm64() { "${qemu[@]}" "$root/build/arm64/bin/npuscope" "$@"; }
+
+newest() {
+  # shellcheck disable=SC2012
+  ls -t "$@" | head -n 1
+}
+
+use_windows() {
+  (cd "$work" && cmake -E tar xf "$(newest "$root"/build/packages/*.zip)" && cp -r npuscope-*-windows-*/bin "$folder")
+  mkdir -p "$WINEPREFIX"
+  wineboot >/dev/null 2>&1
+}
+
+use_arm64() {
+  qemu=(qemu-aarch64 -L "$(sed -n 's/^CMAKE_SYSROOT:[A-Z]*=//p' build/arm64/CMakeCache.txt)")
+}
+
+# The demo, compiled here at both widths, with its casts and without those of its outputs.
+networks=(8 16 8-integers 16-integers)
+compile_networks() {
+  cp -r configs/demo configs/demo.yaml "$folder"
+  cd "$folder"
+  local bits network
+  for bits in 8 16; do
+    linux rewrite demo.yaml --bits $bits --out "网络 $bits.json" >/dev/null
+    linux rewrite "网络 $bits.json" --strip-output-casts --out "网络 $bits-integers.json" >/dev/null
+  done
+  for network in "${networks[@]}"; do run linux "$network"; done
+  mv 输出 expected
+}
+
+# run PLATFORM NETWORK [FLAG...]
+run() {
+  "$1" run demo.yaml --set "imodel.file=网络 $2.json" --set "imodel.bits=${2%-*}" --save-outputs "输出/$2" "${@:3}" >report.txt
+}
+
+# expect_same WHAT PLATFORM [FLAG...]
+expect_same() {
+  local network
+  for network in "${networks[@]}"; do run "$2" "$network" "${@:3}"; done
+  diff -r expected 输出
+  echo "$1: all $(find 输出 -name '*.npy' | wc -l) outputs are the same bits as this machine's."
+  rm -r 输出
+}
+
+# expect_demo PLATFORM runs it from its ONNX model, with names that only UTF-8 holds.
+expect_demo() {
+  linux run demo.yaml --set dataset.res=结果/expected >/dev/null
+  "$1" run "$folder/demo.yaml" --set dataset.res=结果/actual --html "报告 🙂.html" | tee report.txt
+  grep -q █ report.txt
+  [ -s "报告 🙂.html" ]
+  # Calibration runs in float, so only the classes that were found must be the same.
+  diff <(cut -d ' ' -f 1 结果/expected/*.txt | sort) <(cut -d ' ' -f 1 结果/actual/*.txt | sort)
+}
+
+# expect_agents PLATFORM drives each arm64 agent over loopback.
+expect_agents() {
+  local build address
+  for build in arm64 arm64-static; do
+    exec {output}< <(exec "${qemu[@]}" "$root/build/$build/bin/npuscope-agent" --listen 127.0.0.1:0 2>agent.log)
+    agent=$!
+    read -r -t 60 _ _ address <&"$output"
+    expect_same "The $1 client with the $build agent" "$1" --device "socket://$address"
+    kill "$agent"
+    agent=
+  done
+}
+
+mkdir "$folder"
+case $1 in
+  windows)
+    use_windows
+    ctest --test-dir build/windows --output-on-failure --parallel "$jobs"
+    compile_networks
+    expect_demo windows
+    expect_same Windows windows
+    ;;
+  arm64)
+    use_arm64
+    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|runtime|board|plugins)$'
+    compile_networks
+    expect_demo arm64
+    grep -q NEON report.txt
+    expect_same arm64 arm64
+    expect_agents linux
+    ;;
+  link)
+    use_windows
+    use_arm64
+    compile_networks
+    expect_agents windows
+    ;;
+esac
