@@ -1,7 +1,10 @@
 #include "graph/memory_plan.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <queue>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -11,23 +14,86 @@
 namespace npuscope {
 namespace {
 
-bool ends_before(const Block& a, const Block& b) {
-  return std::pair(a.last, a.last_step) < std::pair(b.first, b.first_step);
-}
-
 std::uint64_t aligned(std::uint64_t bytes) {
   return (bytes + plan_alignment_bytes - 1) / plan_alignment_bytes * plan_alignment_bytes;
 }
 
-/// Calls `visit(index, alive)` for each block, with the earlier ones that are alive at its birth.
-template <typename Visit>
-void walk_births(const std::vector<Block>& blocks, Visit visit) {
-  std::vector<std::size_t> alive;
+/// Calls `born(index)` for each block, and before that `died(index)` for those that end earlier.
+template <typename Born, typename Died>
+void walk_lives(const std::vector<Block>& blocks, Born born, Died died) {
+  using End = std::pair<std::pair<int, int>, std::size_t>;
+  std::priority_queue<End, std::vector<End>, std::greater<>> ends;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
-    std::erase_if(alive, [&](std::size_t other) { return ends_before(blocks[other], blocks[i]); });
-    visit(i, alive);
-    alive.push_back(i);
+    const std::pair birth(blocks[i].first, blocks[i].first_step);
+    for (; !ends.empty() && ends.top().first < birth; ends.pop()) died(ends.top().second);
+    born(i);
+    ends.push({{blocks[i].last, blocks[i].last_step}, i});
   }
+}
+
+/// The pairs of blocks that are alive together.
+std::uint64_t count_meetings(const std::vector<Block>& blocks) {
+  std::uint64_t alive = 0;
+  std::uint64_t meetings = 0;
+  walk_lives(blocks, [&](std::size_t) { meetings += alive++; }, [&](std::size_t) { --alive; });
+  return meetings;
+}
+
+/// Hands out the smallest gap that fits, or else memory at the end.
+class Heap {
+ public:
+  std::uint64_t size_bytes() const { return size_bytes_; }
+
+  std::uint64_t take(std::uint64_t bytes) {
+    if (bytes == 0) return 0;
+    const auto fit = by_size_.lower_bound({bytes, 0});
+    if (fit == by_size_.end()) {
+      const std::uint64_t at = remove_gap_before(size_bytes_);
+      size_bytes_ = at + bytes;
+      return at;
+    }
+    const auto [room, at] = *fit;
+    remove_gap_before(at + room);
+    if (room > bytes) add_gap(at + bytes, at + room);
+    return at;
+  }
+
+  void give_back(std::uint64_t at, std::uint64_t bytes) {
+    if (bytes == 0) return;
+    std::uint64_t end = at + bytes;
+    if (const auto next = by_end_.upper_bound(end); next != by_end_.end() && next->second == end) {
+      end = next->first;
+      remove_gap_before(end);
+    }
+    add_gap(remove_gap_before(at), end);
+  }
+
+ private:
+  void add_gap(std::uint64_t begin, std::uint64_t end) {
+    by_end_.emplace(end, begin);
+    by_size_.emplace(end - begin, begin);
+  }
+
+  /// Gives where the gap began, or `end` if none ends there.
+  std::uint64_t remove_gap_before(std::uint64_t end) {
+    const auto gap = by_end_.extract(end);
+    if (!gap) return end;
+    by_size_.erase({end - gap.mapped(), gap.mapped()});
+    return gap.mapped();
+  }
+
+  std::map<std::uint64_t, std::uint64_t> by_end_;              ///< Each gap's end and beginning.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> by_size_;  ///< Its size and beginning.
+  std::uint64_t size_bytes_ = 0;
+};
+
+/// Looser than `place_tightly`, but its time does not grow with the blocks that are alive together.
+std::uint64_t place_at_birth(std::vector<Block>& blocks) {
+  Heap heap;
+  walk_lives(
+      blocks, [&](std::size_t i) { blocks[i].offset_bytes = heap.take(aligned(blocks[i].size_bytes)); },
+      [&](std::size_t i) { heap.give_back(blocks[i].offset_bytes, aligned(blocks[i].size_bytes)); });
+  return heap.size_bytes();
 }
 
 /// Looks for offsets at which blocks that are alive together do not overlap.
@@ -37,10 +103,13 @@ class Packer {
 
   explicit Packer(const std::vector<Block>& blocks)
       : blocks_(blocks), neighbours_(blocks.size()), offsets_(blocks.size()) {
-    walk_births(blocks, [&](std::size_t i, const Order& alive) {
+    Order alive;
+    const auto born = [&](std::size_t i) {
       neighbours_[i] = alive;
       for (const std::size_t other : alive) neighbours_[other].push_back(i);
-    });
+      alive.push_back(i);
+    };
+    walk_lives(blocks, born, [&](std::size_t i) { std::erase(alive, i); });
   }
 
   std::uint64_t offset(std::size_t i) const { return *offsets_[i]; }
@@ -76,8 +145,7 @@ class Packer {
 
 /// Starts with the largest blocks. While the whole is larger than it must be, the block that ends
 /// highest moves to the front of the order, for a limited number of rounds.
-std::uint64_t place_tightly(std::vector<Block>& blocks) {
-  constexpr int most_rounds = 64;
+std::uint64_t place_tightly(std::vector<Block>& blocks, std::uint64_t most_rounds) {
   std::vector<Block> padded = blocks;
   for (Block& block : padded) block.size_bytes = aligned(block.size_bytes);
   const std::uint64_t least = peak_bytes(padded);
@@ -89,7 +157,7 @@ std::uint64_t place_tightly(std::vector<Block>& blocks) {
     return std::pair(blocks[b].size_bytes, a) < std::pair(blocks[a].size_bytes, b);
   });
   std::optional<std::uint64_t> best;
-  for (int round = 0; round < most_rounds && best != least; ++round) {
+  for (std::uint64_t round = 0; round < most_rounds && best != least; ++round) {
     const std::uint64_t total = packer.place(order);
     if (!best || total < *best) {
       best = total;
@@ -148,7 +216,13 @@ std::vector<Block> device_blocks(const Network& network) {
 }
 
 std::uint64_t place_blocks(std::vector<Block>& blocks, bool reuse) {
-  if (reuse) return place_tightly(blocks);
+  if (reuse) {
+    // A round looks at each meeting. Real networks have a few for each block, and get all 64.
+    constexpr std::uint64_t budget = 1 << 21;
+    const std::uint64_t meetings = count_meetings(blocks);
+    if (meetings > std::max<std::uint64_t>(budget / 8, 32 * blocks.size())) return place_at_birth(blocks);
+    return place_tightly(blocks, std::clamp<std::uint64_t>(budget / (meetings + 1), 1, 64));
+  }
   std::uint64_t total = 0;
   for (Block& block : blocks) {
     block.offset_bytes = total;
@@ -159,11 +233,10 @@ std::uint64_t place_blocks(std::vector<Block>& blocks, bool reuse) {
 
 std::uint64_t peak_bytes(const std::vector<Block>& blocks) {
   std::uint64_t peak = 0;
-  walk_births(blocks, [&](std::size_t i, const std::vector<std::size_t>& alive) {
-    std::uint64_t bytes = blocks[i].size_bytes;
-    for (const std::size_t other : alive) bytes += blocks[other].size_bytes;
-    peak = std::max(peak, bytes);
-  });
+  std::uint64_t bytes = 0;
+  walk_lives(
+      blocks, [&](std::size_t i) { peak = std::max(peak, bytes += blocks[i].size_bytes); },
+      [&](std::size_t i) { bytes -= blocks[i].size_bytes; });
   return peak;
 }
 
@@ -182,16 +255,20 @@ std::string plan_fault(const Network& network) {
       return fmt::format("value '{}' has no valid address in the memory plan", value.name);
   }
   std::string fault;
-  walk_births(blocks, [&](std::size_t i, const std::vector<std::size_t>& alive) {
-    const Value& value = network.value(blocks[i].value);
-    for (const std::size_t k : alive) {
-      const Value& other = network.value(blocks[k].value);
-      if (fault.empty() && *other.address + blocks[k].size_bytes > *value.address &&
-          *value.address + blocks[i].size_bytes > *other.address) {
-        fault =
-            fmt::format("values '{}' and '{}' overlap in the memory plan", other.name, value.name);
-      }
+  const auto address = [&](std::size_t i) { return *network.value(blocks[i].value).address; };
+  const auto end = [&](std::size_t i) { return address(i) + blocks[i].size_bytes; };
+  std::map<std::uint64_t, std::size_t> alive;  // By their ends. Until a fault, none overlap.
+  const auto born = [&](std::size_t i) {
+    if (blocks[i].size_bytes == 0 || !fault.empty()) return;
+    const auto next = alive.upper_bound(address(i));
+    if (next != alive.end() && address(next->second) < end(i)) {
+      fault = fmt::format("values '{}' and '{}' overlap in the memory plan",
+                          network.value(blocks[next->second].value).name, network.value(blocks[i].value).name);
     }
+    alive.emplace(end(i), i);
+  };
+  walk_lives(blocks, born, [&](std::size_t i) {
+    if (blocks[i].size_bytes > 0) alive.erase(end(i));
   });
   return fault;
 }

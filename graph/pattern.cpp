@@ -113,6 +113,7 @@ class MatchAt final : public Match {
   }
 
   int index_of(const Op& op) const {
+    if (op.id == root().id) return root_;
     const auto found = std::ranges::find(network_.ops, op.id, &Op::id);
     require(found != network_.ops.end(), "{} is not an op of the network", describe(op));
     return static_cast<int>(found - network_.ops.begin());
