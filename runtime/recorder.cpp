@@ -133,6 +133,7 @@ void Recorder::add_sums(const FrameTimes& frame) {
       sum.hard.reset();
     }
     sum.on_cpu = time.on_cpu;
+    sum.fused_back = time.fused_back;
     sum.hides_copies = sum.hides_copies || time.hides_copies;
     reads += time.on_cpu ? 1 : 2;
   }
@@ -232,6 +233,7 @@ OpProfile Recorder::op_profile(std::size_t index) const {
     row.stretches_ms.push_back(
         to_ms((milestones_[i].ops[index] - before) / counts_.stretch_frames));
   }
+  if (sums.time.fused_back != 0) row.fused_into = network_.ops[index - sums.time.fused_back].id;
   if (const auto reason = op.tags.find("cpu_reason"); reason != op.tags.end())
     row.cpu_reason = reason->second;
   return row;

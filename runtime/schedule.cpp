@@ -64,6 +64,55 @@ void leave_on_remote_devices(const Schedule& schedule, const Devices& devices,
   });
 }
 
+/// Whether the CPU's kernel for the op can write its result over that input.
+bool can_overwrite(const Network& network, const Op& op, ValueId input) {
+  if (op.kind != OpKind::cpu || op.outputs.size() != 1) return false;
+  const TensorType& from = network.type(input);
+  const TensorType& to = network.type(op.outputs[0]);
+  if (op.type == "Reshape" || op.type == "Identity") return true;
+  return (class_of(op) == OpClass::elementwise ||
+          (op.type == "BatchNormalization" && input == op.inputs[0])) &&
+         from.dtype == to.dtype && from.shape == to.shape;
+}
+
+/// Lets an op on the CPU write over an input that it is the last to read: that block then lives on,
+/// and the result's goes. Gives pairs of such a result and the value whose block it has.
+std::vector<std::pair<ValueId, ValueId>> work_in_place(const Network& network,
+                                                       const Schedule& schedule,
+                                                       std::vector<Block>& blocks) {
+  std::vector<std::pair<ValueId, ValueId>> sharers;
+  std::vector<Block> kept;
+  std::vector<int> block_of(network.values.size(), -1);
+  // The latest product's result is the best, since the product can then do the op's work too.
+  const auto merit = [&](int block) {
+    return class_of(network.ops[kept[block].first]) == OpClass::product ? kept[block].first : 0;
+  };
+  for (const Block& block : blocks) {
+    const Op& op = network.ops[block.first];
+    int best = -1;
+    if (schedule.device_of_op[block.first] == schedule.host() && op.outputs.size() == 1 &&
+        op.outputs[0] == block.value) {
+      for (const ValueId id : op.inputs) {
+        const int other = id == no_value ? -1 : block_of[id];
+        if (other >= 0 && kept[other].last == block.first && can_overwrite(network, op, id) &&
+            (best < 0 || merit(other) > merit(best)))
+          best = other;
+      }
+    }
+    if (best < 0) {
+      best = static_cast<int>(kept.size());
+      kept.push_back(block);
+    } else {
+      kept[best].last = block.last;
+      kept[best].last_step = block.last_step;
+      sharers.emplace_back(block.value, kept[best].value);
+    }
+    block_of[block.value] = best;
+  }
+  blocks = std::move(kept);
+  return sharers;
+}
+
 }  // namespace
 
 Schedule make_schedule(const Network& network, const Devices& devices, bool one_op_a_step) {
@@ -84,7 +133,8 @@ Schedule make_schedule(const Network& network, const Devices& devices, bool one_
       const std::size_t size_bytes = network.type(id).storage_bytes();
       if (!present[host][id]) {
         // The count is sure to be alive only if this op reads it too.
-        const bool reads_count = std::ranges::count(op.inputs, counts[id]) > 0;
+        const bool reads_count =
+            counts[id] != no_value && std::ranges::count(op.inputs, counts[id]) > 0;
         step.copies.push_back(
             {id, home[id], false, size_bytes, reads_count ? counts[id] : no_value});
       }
@@ -123,11 +173,13 @@ Arena make_arena(const Network& network, const Schedule& schedule, const Devices
   }
   Arena arena{.placements = std::vector<Placement>(network.values.size())};
   std::vector<Block> blocks = feature_map_blocks(network, uses_memory);
+  std::vector<std::pair<ValueId, ValueId>> sharers;
   if (is_host) {
     const auto end = static_cast<int>(network.ops.size()) - 1;
     std::erase_if(blocks,
                   [&](const Block& block) { return block.first == 0 || block.last == end; });
     if (!options.shows_every_value) leave_on_remote_devices(schedule, devices, blocks, arena);
+    if (options.reuse_memory) sharers = work_in_place(network, schedule, blocks);
   }
   if (blocks.empty()) return arena;
 
@@ -146,6 +198,7 @@ Arena make_arena(const Network& network, const Schedule& schedule, const Devices
   }
   Buffer* buffer = arena.buffers.emplace_back(devices[device]->allocate(size_bytes)).get();
   for (const Block& block : blocks) arena.placements[block.value] = {buffer, block.offset_bytes};
+  for (const auto& [value, owner] : sharers) arena.placements[value] = arena.placements[owner];
   return arena;
 }
 

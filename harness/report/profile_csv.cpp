@@ -7,9 +7,10 @@ namespace {
 
 using Row = std::vector<Csv::Cell>;
 
-constexpr std::array columns = {"row",    "id",       "type",      "name",    "kind",     "origins",
-                                "macs",   "total_ms", "memcpy_ms", "hard_ms", "other_ms", "calls",
-                                "p50_ms", "p90_ms",   "occupy",    "usage"};
+constexpr std::array columns = {"row",      "id",        "type",     "name",      "kind",
+                                "origins",  "macs",      "total_ms", "memcpy_ms", "hard_ms",
+                                "other_ms", "calls",     "p50_ms",   "p90_ms",    "occupy",
+                                "usage",    "fused_into"};
 
 void add_row(Csv& csv, const Profile& profile, Row row) {
   row.resize(columns.size(), "");
@@ -45,7 +46,8 @@ std::string profile_csv(std::span<const Profile> profiles) {
       add_row(csv, profile,
               {"op", op.id, op.type, op.name, to_string(op.kind), origins,
                is_imported(profile) && op.macs == 0 ? Csv::Cell("") : Csv::Cell(op.macs),
-               op.total_ms, op.memcpy_ms, op.hard_ms, op.other_ms});
+               op.total_ms, op.memcpy_ms, op.hard_ms, op.other_ms, "", "", "", "", "",
+               op.fused_into ? Csv::Cell(*op.fused_into) : Csv::Cell("")});
     }
     if (profile.pipeline) add_scope(csv, profile, *profile.pipeline, "");
     for (const ScopeProfile& scope : profile.other_scopes) add_scope(csv, profile, scope, "");

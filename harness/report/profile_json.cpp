@@ -53,6 +53,7 @@ Json op_json(const OpProfile& op, bool is_imported) {
     json["gop_per_s"] = 2 * static_cast<double>(op.macs) / ms / 1e6;
   if (op.place != OpPlace::unknown) json["place"] = place_names[static_cast<std::size_t>(op.place)];
   if (!op.cpu_reason.empty()) json["cpu_reason"] = op.cpu_reason;
+  if (op.fused_into) json["fused_into"] = *op.fused_into;
   if (op.is_io_process) json["is_io_process"] = *op.is_io_process;
   if (!op.stretches_ms.empty()) json["stretches_ms"] = op.stretches_ms;
   return json;

@@ -165,6 +165,10 @@ std::string op_table(const Profile& profile, std::size_t count) {
   const bool has_layers =
       profile.source == classic_source &&
       std::ranges::any_of(profile.ops, [](const OpProfile& op) { return !op.origins.empty(); });
+  std::map<int, std::string> followers;
+  for (const OpProfile& op : profile.ops) {
+    if (op.fused_into) followers[*op.fused_into] += "+" + op.type;
+  }
   const double per_mac = has_layers ? 2 : 1;
   table.add({"id", "op", has_layers ? "layer" : "name", "total", "memcpy", "hard", "other", "share",
              has_layers ? "GOP/s" : "GMAC/s"});
@@ -172,7 +176,7 @@ std::string op_table(const Profile& profile, std::size_t count) {
     const OpProfile& op = profile.ops[i];
     const double busy_ms = op.hard_ms > 0 ? *op.hard_ms : op.total_ms;
     const bool has_rate = op.macs > 0 && busy_ms > 0;
-    table.add({std::to_string(op.id), op.type,
+    table.add({std::to_string(op.id), op.type + followers[op.id],
                has_layers && !op.origins.empty() ? op.origins[0].name : shortened(op.name, 30),
                format_ms(op.total_ms), format_ms(op.memcpy_ms), format_ms(op.hard_ms),
                format_ms(op.other_ms), format_share(op.total_ms, whole),
@@ -214,6 +218,12 @@ std::string text_report(const Profile& profile, std::size_t count) {
   std::string notes;
   if (profile.overhead_ms)
     notes = fmt::format("Profiling cost about {} ms a frame.\n", format_ms(profile.overhead_ms));
+  const auto is_fused = [](const OpProfile& op) { return op.fused_into.has_value(); };
+  if (const std::int64_t fused = std::ranges::count_if(profile.ops, is_fused); fused > 0) {
+    notes += fmt::format(
+        "An op marked + also did the work of later ones, {} in all, and has their time.\n",
+        count_of(fused, "op"));
+  }
   for (const std::string& note : profile.notes) notes += "Note: " + to_one_line(note) + "\n";
   add(notes);
   return text;

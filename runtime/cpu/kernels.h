@@ -26,11 +26,7 @@ void add_unary_kernels(KernelTable& table);
 /// `float_factory` is the kernel for the same op in float.
 Kernel make_quantized_twin(const OpView& view, Workers& workers, KernelFactory float_factory);
 
-/// A oneDNN kernel for a float Conv or MatMul, whose order of summation is not fixed. Empty if the
-/// build or oneDNN has none.
-Kernel make_onednn_kernel(const OpView& view, Workers& workers);
-/// Empty without oneDNN.
-std::string onednn_version();
+inline std::string onednn_version() { return {}; }
 
 /// Calls `visitor` with a zero of the unsigned type that has `bytes` bytes, for kernels that only
 /// move elements.

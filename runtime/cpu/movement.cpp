@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/numbers.h"
 #include "graph/ops/selection.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/strided_loop.h"
@@ -9,14 +10,40 @@
 namespace npuscope::cpu {
 namespace {
 
-Kernel make_copy(const OpView& view, Workers&) {
-  return [size_bytes =
-              element_count(view.shape()) * element_bytes(view.dtype())](const Operands& operands) {
-    std::copy_n(operands.inputs[0], size_bytes, operands.outputs[0]);
+Kernel make_copy(const OpView& view, Workers& workers) {
+  const auto size_bytes = element_count(view.shape()) * static_cast<std::int64_t>(element_bytes(view.dtype()));
+  return [&workers, size_bytes](const Operands& operands) {
+    if (operands.inputs[0] == operands.outputs[0]) return;
+    workers.split(ceil_div(size_bytes, 64), 4, [&](std::int64_t begin, std::int64_t end, int) {
+      std::copy(operands.inputs[0] + 64 * begin, operands.inputs[0] + std::min(64 * end, size_bytes), operands.outputs[0] + 64 * begin);
+    });
   };
 }
 
+/// The input as [matrices, rows, columns], if the Transpose does no more than swap the last two.
+std::optional<AxisSplit> as_matrices(const OpView& view) {
+  std::vector<int> order = permutation(view);
+  std::erase_if(order, [&](int axis) { return view.shape()[axis] == 1; });
+  std::vector<int> sorted = order;
+  std::ranges::sort(sorted);
+  const auto [moved, rest] = std::ranges::mismatch(order, sorted);
+  if (moved == order.end()) return AxisSplit{};
+  const int rows = *rest;
+  const int columns = *moved;
+  std::rotate(rest, std::ranges::find(sorted, columns), sorted.end());
+  if (sorted != order) return std::nullopt;
+  return AxisSplit{product(view.shape(), 0, rows), product(view.shape(), rows, columns),
+                   product(view.shape(), columns, view.rank())};
+}
+
 Kernel make_transpose(const OpView& view, Workers& workers) {
+  const std::optional<AxisSplit> matrices = as_matrices(view);
+  if (matrices && matrices->size == 1) return make_copy(view, workers);
+  if (matrices && view.dtype() == DType::float32) {
+    return [&workers, &simd = float_simd(), split = *matrices](const Operands& operands) {
+      transpose_matrices(operands.inputs[0], operands.outputs[0], split.outer, split.size, split.inner, simd, workers);
+    };
+  }
   const Ints dense = row_major_strides(view.shape());
   Ints strides;
   for (const int axis : permutation(view)) strides.push_back(dense[axis]);
@@ -28,6 +55,7 @@ Kernel make_transpose(const OpView& view, Workers& workers) {
           const T* in = operands.in<T>() + offsets[0];
           T* out = operands.out<T>() + at;
           const std::int64_t step = loop.steps()[0];
+          if (step == 1) return static_cast<void>(std::copy_n(in, length, out));
           for (std::int64_t i = 0; i < length; ++i) out[i] = in[i * step];
         });
       });
@@ -49,12 +77,13 @@ struct Picker {
   std::int64_t run = 1;
   std::vector<Axis> axes;
 
-  Picker(const OpView& view, const Selection& selection)
+  Picker(const OpView& view, Selection selection, const AxisOrder& order)
       : input(selection.input), output(selection.output) {
-    const Ints in_strides = row_major_strides(view.shape(input));
-    const Ints out_strides = row_major_strides(view.output(output).shape);
+    const Ints in_strides = row_major_strides(in_order(view.shape(input), order));
+    const Ints out_strides = row_major_strides(in_order(view.output(output).shape, order));
+    selection.axes = in_order(std::move(selection.axes), order);
     for (std::size_t i = selection.axes.size(); i-- > 0;) {
-      Ints source = selection.axes[i].source;
+      Ints& source = selection.axes[i].source;
       out_start += selection.axes[i].begin * out_strides[i];
       const bool counts_up = std::ranges::adjacent_find(
                                  source, [](auto a, auto b) { return b != a + 1; }) == source.end();
@@ -63,6 +92,8 @@ struct Picker {
       } else if (axes.empty() && counts_up && in_strides[i] == run && out_strides[i] == run) {
         in_start += source[0] * run;
         run *= std::ssize(source);
+      } else if (source.size() == 1) {
+        in_start += source[0] * in_strides[i];
       } else {
         for (std::int64_t& index : source) index *= in_strides[i];
         axes.insert(axes.begin(), {out_strides[i], std::move(source)});
@@ -70,48 +101,79 @@ struct Picker {
     }
   }
 
+  /// Copies the shares from `begin` to `end`, of `shares` in all.
   template <typename T>
-  void copy(const T* in, T* out, std::size_t depth) const {
-    if (depth == axes.size()) {
-      std::copy_n(in, run, out);
-      return;
-    }
-    const auto& [out_stride, in_offsets] = axes[depth];
-    if (depth + 1 == axes.size() && run == 1) {
-      for (std::int64_t i = 0; i < std::ssize(in_offsets); ++i)
-        out[i * out_stride] = in[in_offsets[i]];
+  void copy(const Operands& operands, std::int64_t begin, std::int64_t end, std::int64_t shares) const {
+    const T* in = operands.in<T>(input) + in_start;
+    T* out = operands.out<T>(output) + out_start;
+    const std::int64_t size = axes.empty() ? run : std::ssize(axes[0].in_offsets);
+    begin = size * begin / shares;
+    end = size * end / shares;
+    if (axes.empty()) {
+      std::copy(in + begin, in + end, out + begin);
     } else {
-      for (std::int64_t i = 0; i < std::ssize(in_offsets); ++i) {
-        copy(in + in_offsets[i], out + i * out_stride, depth + 1);
-      }
+      copy_axis(in, out, 0, begin, end);
+    }
+  }
+
+  template <typename T>
+  void copy_axis(const T* in, T* out, std::size_t depth, std::int64_t begin, std::int64_t end) const {
+    const std::int64_t stride = axes[depth].out_stride;
+    const std::int64_t* offsets = axes[depth].in_offsets.data();
+    if (depth + 1 < axes.size()) {
+      const std::int64_t size = std::ssize(axes[depth + 1].in_offsets);
+      for (std::int64_t i = begin; i < end; ++i) copy_axis(in + offsets[i], out + i * stride, depth + 1, 0, size);
+    } else if (run == 1) {
+      for (std::int64_t i = begin; i < end; ++i) out[i * stride] = in[offsets[i]];
+    } else {
+      for (std::int64_t i = begin; i < end; ++i) std::copy_n(in + offsets[i], run, out + i * stride);
     }
   }
 };
 
 }  // namespace
 
-Kernel make_selection(const OpView& view, Workers&) {
+Kernel make_selection(const OpView& view, Workers& workers, const AxisOrder& order) {
+  constexpr std::int64_t shares = 64;
   std::vector<Picker> pickers;
-  for (const Selection& selection : selections(view)) pickers.emplace_back(view, selection);
+  for (Selection& selection : selections(view)) pickers.emplace_back(view, std::move(selection), order);
   std::erase_if(pickers, [](const Picker& picker) { return picker.run == 0; });
   const std::int64_t fill_count = view.op.type == "Pad" ? element_count(view.output().shape) : 0;
+  const std::int64_t count = element_count(view.op.type == "Split" ? view.shape() : view.output().shape);
   return visit_width(element_bytes(view.dtype()), [&]<typename T>(T) -> Kernel {
-    return [pickers, fill_count](const Operands& operands) {
+    return [&workers, pickers, fill_count, count](const Operands& operands) {
       if (fill_count > 0)
         std::fill_n(operands.out<T>(), fill_count, operands.in<T>(1) ? *operands.in<T>(1) : T{0});
-      for (const Picker& picker : pickers) {
-        picker.copy(operands.in<T>(picker.input) + picker.in_start,
-                    operands.out<T>(picker.output) + picker.out_start, 0);
-      }
+      workers.split(shares, count / shares / 2, [&](std::int64_t begin, std::int64_t end, int) {
+        for (const Picker& picker : pickers) picker.copy<T>(operands, begin, end, shares);
+      });
     };
+  });
+}
+
+void transpose_matrices(const std::byte* from, std::byte* to, std::int64_t count, std::int64_t rows,
+                        std::int64_t columns, const FloatSimd& simd, Workers& workers) {
+  // Each piece is part of the longer side, and all of the shorter one.
+  const std::int64_t length = std::clamp<std::int64_t>(8192 / std::min(rows, columns) / 32 * 32, 64, 2048);
+  const std::int64_t pieces = ceil_div(std::max(rows, columns), length);
+  workers.split(count * pieces, rows * columns / pieces, [&](std::int64_t begin, std::int64_t end, int) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const float* in = reinterpret_cast<const float*>(from) + i / pieces * rows * columns;
+      float* out = reinterpret_cast<float*>(to) + i / pieces * rows * columns;
+      const std::int64_t first = i % pieces * length;
+      if (rows > columns) {
+        simd.transpose(in + first * columns, columns, out + first, rows, std::min(length, rows - first), columns);
+      } else {
+        simd.transpose(in + first, columns, out + first * rows, rows, rows, std::min(length, columns - first));
+      }
+    }
   });
 }
 
 void add_movement_kernels(KernelTable& table) {
   table.insert({{"Identity", make_copy}, {"Reshape", make_copy}, {"Transpose", make_transpose}});
-  for (const char* type : {"Concat", "Expand", "Pad", "Shuffle", "Slice", "Split", "Tile"}) {
-    table[type] = make_selection;
-  }
+  for (const char* type : {"Concat", "Expand", "Pad", "Shuffle", "Slice", "Split", "Tile"})
+    table[type] = [](const OpView& view, Workers& workers) { return make_selection(view, workers, {}); };
 }
 
 }  // namespace npuscope::cpu

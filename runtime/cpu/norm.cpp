@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/ops/reduction.h"
+#include "runtime/cpu/floats/simd.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/portable_math.h"
 
@@ -36,9 +37,10 @@ double sum(std::span<const float> values) {
 }
 
 Kernel make_softmax(const OpView& view, Workers& workers) {
-  return map_lines(workers, softmax_split(view), [](std::span<float> line) {
+  return map_lines(workers, softmax_split(view), [exp = float_simd().exact_exp](std::span<float> line) {
     const float top = std::ranges::max(line);
-    for (float& x : line) x = portable::exp(x - top);
+    for (float& x : line) x -= top;
+    exp(line.data(), line.data(), std::ssize(line));
     const auto total = static_cast<float>(sum(line));
     for (float& x : line) x /= total;
   });

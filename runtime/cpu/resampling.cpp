@@ -40,58 +40,39 @@ std::vector<Tap> taps_at(const Op& op, const ResizeAxis& axis, float x) {
   return taps;
 }
 
+/// One entry of the filter's axis, which has `inner` elements.
+void apply_taps(std::span<const Tap> taps, float outside, const float* from, float* to, std::int64_t inner) {
+  if (inner == 1) {
+    float sum = taps.empty() ? outside : 0;
+    for (const Tap tap : taps) sum += tap.weight * from[tap.index];
+    *to = sum;
+  } else if (taps.size() == 2) {
+    const Tap a = taps[0];
+    const Tap b = taps[1];
+    for (std::int64_t i = 0; i < inner; ++i)
+      to[i] = 0 + a.weight * from[a.index * inner + i] + b.weight * from[b.index * inner + i];
+  } else {
+    std::fill_n(to, inner, taps.empty() ? outside : 0);
+    for (const Tap tap : taps) {
+      for (std::int64_t i = 0; i < inner; ++i) to[i] += tap.weight * from[tap.index * inner + i];
+    }
+  }
+}
+
 void apply(const Filter& filter, float outside, const float* in, float* out, Workers& workers) {
   const std::int64_t size = filter.input.size;
   const std::int64_t inner = filter.input.inner;
   const std::int64_t length = std::ssize(filter.taps);
-  workers.split(filter.input.outer, length * inner, [&](std::int64_t begin, std::int64_t end, int) {
-    for (std::int64_t line = begin; line < end; ++line) {
-      const float* from = in + line * size * inner;
-      float* to = out + line * length * inner;
-      for (const std::vector<Tap>& taps : filter.taps) {
-        const float start = taps.empty() ? outside : 0;
-        if (inner == 1) {
-          float sum = start;
-          for (const Tap tap : taps) sum += tap.weight * from[tap.index];
-          *to = sum;
-        } else {
-          std::fill_n(to, inner, start);
-          for (const Tap tap : taps) {
-            for (std::int64_t i = 0; i < inner; ++i)
-              to[i] += tap.weight * from[tap.index * inner + i];
-          }
-        }
-        to += inner;
+  workers.split(filter.input.outer * length, inner, [&](std::int64_t begin, std::int64_t end, int) {
+    const float* from = in + begin / length * size * inner;
+    for (std::int64_t entry = begin % length; begin < end; ++begin, ++entry) {
+      if (entry == length) {
+        entry = 0;
+        from += size * inner;
       }
+      apply_taps(filter.taps[entry], outside, from, out + begin * inner, inner);
     }
   });
-}
-
-/// One axis after another, the last first.
-Kernel make_resize(const OpView& view, Workers& workers) {
-  if (picks_nearest(view.op)) return make_selection(view, workers);
-  const std::vector<ResizeAxis> axes = resize_axes(view);
-  std::vector<Filter> filters;
-  Shape shape = view.shape();
-  std::int64_t largest_between = 0;
-  for (int i = view.rank(); i-- > 0;) {
-    if (!axes[i].changes() && (i > 0 || !filters.empty())) continue;
-    if (!filters.empty()) largest_between = std::max(largest_between, element_count(shape));
-    filters.push_back({split_at(shape, i), resize_taps(view, axes[i])});
-    shape[i] = axes[i].output;
-  }
-  workers.reserve_staging(2 * largest_between * sizeof(float));
-  return [&workers, filters, largest_between,
-          outside = view.op.get_float("extrapolation_value")](const Operands& operands) {
-    const float* in = operands.in();
-    for (std::int64_t i = 0; i < std::ssize(filters); ++i) {
-      float* out = i + 1 == std::ssize(filters)
-                       ? operands.out()
-                       : workers.staging<float>() + i % 2 * largest_between;
-      apply(filters[i], outside, in, out, workers);
-      in = out;
-    }
-  };
 }
 
 Kernel make_grid_sample(const OpView& view, Workers& workers) {
@@ -145,10 +126,37 @@ std::vector<std::vector<Tap>> resize_taps(const OpView& view, const ResizeAxis& 
   return taps;
 }
 
+/// One axis after another, the last first.
+Kernel make_resize(const OpView& view, Workers& workers, const AxisOrder& order) {
+  if (picks_nearest(view.op)) return make_selection(view, workers, order);
+  const std::vector<ResizeAxis> axes = in_order(resize_axes(view), order);
+  std::vector<Filter> filters;
+  Shape shape = in_order(view.shape(), order);
+  std::int64_t largest_between = 0;
+  for (int i = view.rank(); i-- > 0;) {
+    if (!axes[i].changes() && (i > 0 || !filters.empty())) continue;
+    if (!filters.empty()) largest_between = std::max(largest_between, element_count(shape));
+    filters.push_back({split_at(shape, i), resize_taps(view, axes[i])});
+    shape[i] = axes[i].output;
+  }
+  workers.reserve_staging(2 * largest_between * sizeof(float));
+  return [&workers, filters, largest_between,
+          outside = view.op.get_float("extrapolation_value")](const Operands& operands) {
+    const float* in = operands.in();
+    for (std::int64_t i = 0; i < std::ssize(filters); ++i) {
+      float* out = i + 1 == std::ssize(filters)
+                       ? operands.out()
+                       : workers.staging<float>() + i % 2 * largest_between;
+      apply(filters[i], outside, in, out, workers);
+      in = out;
+    }
+  };
+}
+
 void add_resampling_kernels(KernelTable& table) {
   table.insert({{"AffineGrid", make_affine_grid},
                 {"GridSample", make_grid_sample},
-                {"Resize", make_resize}});
+                {"Resize", [](const OpView& view, Workers& workers) { return make_resize(view, workers, {}); }}});
 }
 
 }  // namespace npuscope::cpu

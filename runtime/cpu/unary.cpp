@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "runtime/cpu/any_number.h"
+#include "runtime/cpu/floats/simd.h"
 #include "runtime/cpu/kernels.h"
 #include "runtime/cpu/portable_math.h"
 
@@ -57,6 +58,16 @@ float clamp(float x, float low, float high) {
 float exp_minus_one(float x) {
   const float half = portable::tanh(x / 2);
   return 2 * half / (1 - half);
+}
+
+/// Exp and Sigmoid.
+Kernel make_exponential(const OpView& view, Workers& workers) {
+  return [&workers, count = element_count(view.shape()),
+          row = view.op.type == "Exp" ? float_simd().exact_exp : float_simd().exact_sigmoid](const Operands& operands) {
+    workers.split(count, 2, [&](std::int64_t begin, std::int64_t end, int) {
+      row(operands.in() + begin, operands.out() + begin, end - begin);
+    });
+  };
 }
 
 Kernel make_clip(const OpView& view, Workers& workers) {
@@ -148,7 +159,6 @@ void add_unary_kernels(KernelTable& table) {
       {"Ceil", plain([](float x) { return std::ceil(x); })},
       {"Cos", plain([](double x) { return portable::cos(x); })},
       {"Erf", plain([](float x) { return portable::erf(x); })},
-      {"Exp", plain([](float x) { return portable::exp(x); })},
       {"Floor", plain([](float x) { return std::floor(x); })},
       {"HardSwish", plain([](float x) { return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1); })},
       {"Log", plain([](double x) { return portable::log(x); })},
@@ -159,7 +169,6 @@ void add_unary_kernels(KernelTable& table) {
        })},
       {"Reciprocal", plain([](float x) { return 1 / x; })},
       {"Round", plain([](float x) { return std::nearbyint(x); })},
-      {"Sigmoid", plain([](float x) { return portable::sigmoid(x); })},
       {"Sin", plain([](double x) { return portable::sin(x); })},
       {"Softplus", plain([](double x) { return portable::softplus(x); })},
       {"Softsign", plain([](float x) { return x / (1 + std::fabs(x)); })},
@@ -170,6 +179,7 @@ void add_unary_kernels(KernelTable& table) {
       {"Clip", make_clip},
       {"Convert", make_convert},
       {"Elu", make_elu},
+      {"Exp", make_exponential},
       {"Gelu", make_gelu},
       {"HardSigmoid", make_hard_sigmoid},
       {"IsInf", make_is_inf},
@@ -178,6 +188,7 @@ void add_unary_kernels(KernelTable& table) {
       {"Not", make_not},
       {"Selu", make_elu},
       {"Shrink", make_shrink},
+      {"Sigmoid", make_exponential},
       {"ThresholdedRelu", make_thresholded_relu},
   });
 }

@@ -1,1 +1,2 @@
 npuscope_test(runtime LINK npuscope_test_networks)
+npuscope_test(floats SOURCES floats/floats_test.cpp LINK npuscope_test_networks npuscope_highway)

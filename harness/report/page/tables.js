@@ -11,8 +11,9 @@ function opRate(op) {
 function opNameCell(op) {
   const origins = op.origins.map((origin) => origin.name || `#${origin.id}`).join(", ");
   const from = origins && origins !== op.name ? ` from ${origins}` : "";
+  const fused = op.fused_into === undefined ? "" : ` (done by op ${op.fused_into}, in its time)`;
   const reason = op.cpu_reason ? `\nOn the CPU: ${op.cpu_reason}` : "";
-  return el("td.name", { title: op.name + from + reason }, op.name, el("span.muted", {}, from));
+  return el("td.name", { title: op.name + fused + from + reason }, op.name, el("span.muted", {}, fused + from));
 }
 
 function opBar(op, slowest) {
