@@ -151,8 +151,8 @@ Found cpu_ends(const Profile& profile) {
 }
 
 Found no_accelerator(const Profile& profile) {
-  if (is_imported(profile) || !profile.phases || profile.phases->npu > 0 ||
-      !reaches(profile, profile.phases->cpu, 0.01))
+  if (is_imported(profile) || profile.is_whole_model || !profile.phases ||
+      profile.phases->npu > 0 || !reaches(profile, profile.phases->cpu, 0.01))
     return std::nullopt;
   const bool is_placed = profile.stage >= Stage::adapted;
   return Finding{
@@ -163,13 +163,25 @@ Found no_accelerator(const Profile& profile) {
       profile.phases->cpu};
 }
 
+/// A device that takes a whole model does not say how its ops are joined.
+Found declined(const Profile& profile) {
+  const Group ops(profile, [](const OpProfile& op) { return op.kind == OpKind::cpu; });
+  if (!profile.is_whole_model || ops.count == 0 || !profile.phases || profile.phases->npu == 0)
+    return std::nullopt;
+  return Finding{
+      fmt::format("{} fell back to the CPU, for {}. The slowest is {}.", count_of(ops.count, "op"),
+                  figure(profile, profile.phases->cpu), short_label(*ops.slowest)),
+      {},
+      profile.phases->cpu};
+}
+
 Found launches(const Profile& profile) {
   const Group ops(profile,
                   [](const OpProfile& op) { return op.kind == OpKind::hard && op.other_ms; });
   double ms = 0;
   for (const OpProfile& op : profile.ops)
     ms += op.kind == OpKind::hard ? op.other_ms.value_or(0) : 0;
-  if (ops.count < 2 || !reaches(profile, ms, 0.1)) return std::nullopt;
+  if (profile.is_whole_model || ops.count < 2 || !reaches(profile, ms, 0.1)) return std::nullopt;
   return Finding{fmt::format("Launches {}: starting {} and waiting for them takes {} beyond their "
                              "compute. Merge them.",
                              ms > ops.work_ms / 2 ? "dominate" : "add up",
@@ -267,7 +279,7 @@ Found pipeline(const Profile& profile) {
 
 Found overhead(const Profile& profile) {
   const double ms = profile.overhead_ms.value_or(0);
-  if (!reaches(profile, ms, 0.05)) return std::nullopt;
+  if (profile.profiled_frames || !reaches(profile, ms, 0.05)) return std::nullopt;
   return Finding{fmt::format("The ops are so short that timing them costs as much as {}.",
                              figure(profile, ms)),
                  {"--no-profile"},
@@ -279,12 +291,18 @@ Found overhead(const Profile& profile) {
 std::vector<Finding> findings_of(const Profile& profile) {
   constexpr std::size_t most = 5;
   std::multimap<double, Finding, std::greater<>> by_time;
-  for (const auto find : {noise, input_casts, output_casts, fallback, cpu_ends, no_accelerator,
-                          launches, copies, slow_link, reformats, hot_op, pipeline, overhead}) {
+  for (const auto find :
+       {noise, input_casts, output_casts, fallback, cpu_ends, no_accelerator, declined, launches,
+        copies, slow_link, reformats, hot_op, pipeline, overhead}) {
     if (const Found found = find(profile)) by_time.emplace(found->ms, *found);
   }
   std::vector<Finding> findings;
   for (auto& entry : by_time) {
+    // The others steer our own compilation, or read its networks.
+    std::erase_if(entry.second.settings, [&](const std::string& setting) {
+      return profile.is_whole_model &&
+             (!setting.starts_with("--") || setting.starts_with("--device"));
+    });
     if (findings.size() < most) findings.push_back(std::move(entry.second));
   }
   return findings;

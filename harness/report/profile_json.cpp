@@ -132,7 +132,8 @@ Json profile_to_json(const Profile& profile) {
   const bool is_own = !is_imported(profile);
   Json json = {{"format", profile_format}, {"network", profile.network}};
   if (!is_own) json["source"] = profile.source;
-  if (is_own) json["stage"] = to_string(profile.stage);
+  if (profile.is_whole_model) json["whole_model"] = true;
+  if (is_own && !profile.is_whole_model) json["stage"] = to_string(profile.stage);
   if (is_own || !profile.device.empty()) json["device"] = profile.device;
   if (is_own) json["simulated"] = profile.simulated;
   if (profile.incomplete) json["incomplete"] = *profile.incomplete;
@@ -145,6 +146,11 @@ Json profile_to_json(const Profile& profile) {
   json["profiler"] = {{"overhead_ms", or_null(profile.overhead_ms)},
                       {"dropped_events", profile.dropped_events},
                       {"invalid_events", profile.invalid_events}};
+  if (const std::optional<ProfiledFrames>& profiled = profile.profiled_frames) {
+    json["profiler"]["profiled_frames"] = {{"frames", profiled->frames},
+                                           {"wall_ms", statistics_json(profiled->wall_ms)},
+                                           {"phase_scale", profiled->phase_scale}};
+  }
   if (const Environment& machine = profile.environment; is_own) {
     json["environment"] = {{"cpu", machine.cpu},
                            {"isa", machine.isa},
@@ -153,6 +159,9 @@ Json profile_to_json(const Profile& profile) {
   }
   if (!profile.ops.empty() || (is_own && profile.phases))
     json["ops"] = array_of(profile.ops, [&](const OpProfile& op) { return op_json(op, !is_own); });
+  for (std::size_t i = 0; profile.is_whole_model && i < profile.ops.size(); ++i) {
+    if (profile.ops[i].macs == 0) json["ops"][i]["macs"] = nullptr;  // The device did not say.
+  }
   if (profile.pipeline) json["pipeline"] = scope_json(*profile.pipeline);
   if (!profile.other_scopes.empty())
     json["other_scopes"] = array_of(profile.other_scopes, scope_json);

@@ -82,7 +82,8 @@ std::string title_of(const Profile& profile) {
   const std::string on = profile.device.empty() ? "" : " on " + profile.device;
   if (is_imported(profile))
     return fmt::format("{}{}, from {}", profile.network, on, profile.source);
-  return fmt::format("{} ({}){}", profile.network, to_string(profile.stage), on);
+  return fmt::format("{} ({}){}", profile.network,
+                     profile.is_whole_model ? "whole model" : to_string(profile.stage), on);
 }
 
 std::string simulator_remark(const Profile& profile) {
