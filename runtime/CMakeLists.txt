@@ -1,7 +1,7 @@
 npuscope_kernels(
   calibration.cpp quantized_rows.cpp cpu/binary.cpp cpu/boundary.cpp cpu/movement.cpp cpu/norm.cpp cpu/product.cpp
   cpu/quantized.cpp cpu/resampling.cpp cpu/twins.cpp cpu/unary.cpp cpu/floats/simd.cpp
-  cpu/floats/winograd.cpp)
+  cpu/floats/product.cpp cpu/floats/winograd.cpp)
 
 npuscope_sources(sources *.cpp cpu/*.cpp cpu/floats/*.cpp)
 npuscope_library(runtime

@@ -4,6 +4,7 @@
 #include "graph/ops/reduction.h"
 #include "runtime/cpu/floats/simd.h"
 #include "runtime/cpu/kernels.h"
+#include "runtime/cpu/line_sums.h"
 #include "runtime/cpu/portable_math.h"
 
 namespace npuscope::cpu {
@@ -36,14 +37,40 @@ double sum(std::span<const float> values) {
   return total;
 }
 
+/// A Softmax whose lines are rows of memory.
+Kernel make_row_softmax(Workers& workers, AxisSplit split) {
+  return [&workers, split, &simd = float_simd()](const Operands& operands) {
+    workers.split(split.outer, 4 * split.size, [&](std::int64_t begin, std::int64_t end, int) {
+      for (; begin < end; begin += LineGroup::most_lines) {
+        const LineGroup rows(operands.out(), split, begin, end);
+        const float* in = operands.in() + begin * split.size;
+        float* out = operands.out() + begin * split.size;
+        for (std::int64_t at = 0; at < rows.count() * split.size; at += split.size) {
+          const float top = simd.largest(in + at, split.size);
+          for (std::int64_t i = at; i < at + split.size; ++i) out[i] = in[i] - top;
+        }
+        simd.exact_exp(out, out, rows.count() * split.size);
+        const LineGroup::Sums sums = rows.sums();
+        for (int row = 0; row < rows.count(); ++row) {
+          const auto total = static_cast<float>(sums[row]);
+          for (float& x : std::span(out + row * split.size, split.size)) x /= total;
+        }
+      }
+    });
+  };
+}
+
 Kernel make_softmax(const OpView& view, Workers& workers) {
-  return map_lines(workers, softmax_split(view), [exp = float_simd().exact_exp](std::span<float> line) {
-    const float top = std::ranges::max(line);
-    for (float& x : line) x -= top;
-    exp(line.data(), line.data(), std::ssize(line));
-    const auto total = static_cast<float>(sum(line));
-    for (float& x : line) x /= total;
-  });
+  if (const AxisSplit split = softmax_split(view); split.inner == 1)
+    return make_row_softmax(workers, split);
+  return map_lines(workers, softmax_split(view),
+                   [exp = float_simd().exact_exp](std::span<float> line) {
+                     const float top = std::ranges::max(line);
+                     for (float& x : line) x -= top;
+                     exp(line.data(), line.data(), std::ssize(line));
+                     const auto total = static_cast<float>(sum(line));
+                     for (float& x : line) x /= total;
+                   });
 }
 
 Kernel make_log_softmax(const OpView& view, Workers& workers) {
@@ -79,12 +106,21 @@ struct Moments {
   float inverse_deviation = 1;
 };
 
-Moments moments(std::span<const float> values, float epsilon, bool centred) {
-  const auto count = static_cast<double>(values.size());
-  const double mean = centred ? sum(values) / count : 0;
-  double squares = 0;
-  for (const double x : values) squares += (x - mean) * (x - mean);
-  return {static_cast<float>(mean), static_cast<float>(1 / std::sqrt(squares / count + epsilon))};
+/// Of the rows of `size` elements from `first` on, as many as a LineGroup has.
+std::array<Moments, LineGroup::most_lines> moments(const float* data, std::int64_t size,
+                                                   std::int64_t first, std::int64_t end,
+                                                   float epsilon, bool centred) {
+  const LineGroup rows(data, {end, size, 1}, first, end);
+  const auto count = static_cast<double>(size);
+  LineGroup::Sums means = centred ? rows.sums() : LineGroup::Sums{};
+  for (double& mean : means) mean = centred ? mean / count : 0;
+  const LineGroup::Sums squares =
+      rows.sums([&](double x, int row) { return (x - means[row]) * (x - means[row]); });
+  std::array<Moments, LineGroup::most_lines> all;
+  for (std::size_t i = 0; i < all.size(); ++i)
+    all[i] = {static_cast<float>(means[i]),
+              static_cast<float>(1 / std::sqrt(squares[i] / count + epsilon))};
+  return all;
 }
 
 float epsilon_of(const OpView& view) { return view.op.get_float("epsilon", 1e-5F); }
@@ -119,9 +155,11 @@ Kernel make_group_norm(const OpView& view, Workers& workers) {
           epsilon = epsilon_of(view)](const Operands& operands) {
     const std::int64_t count = members * split.inner;
     workers.split(split.outer * groups, count, [&](std::int64_t begin, std::int64_t end, int) {
+      std::array<Moments, LineGroup::most_lines> next;
       for (std::int64_t group = begin; group < end; ++group) {
-        const Moments by = moments({operands.in() + group * count, static_cast<std::size_t>(count)},
-                                   epsilon, true);
+        const std::int64_t place = (group - begin) % LineGroup::most_lines;
+        if (place == 0) next = moments(operands.in(), count, group, end, epsilon, true);
+        const Moments by = next[place];
         for (std::int64_t plane = group * members; plane < (group + 1) * members; ++plane) {
           const std::int64_t c = plane % split.size / sharing;
           normalize(operands.in() + plane * split.inner, operands.out() + plane * split.inner,
@@ -146,10 +184,13 @@ Kernel make_layer_norm(const OpView& view, Workers& workers) {
     const float* scale = operands.in(1);
     const float* bias = operands.in(2) != nullptr ? operands.in(2) : &no_bias;
     workers.split(rows, 2 * count, [&](std::int64_t begin, std::int64_t end, int) {
+      std::array<Moments, LineGroup::most_lines> next;
       for (std::int64_t row = begin; row < end; ++row) {
+        const std::int64_t place = (row - begin) % LineGroup::most_lines;
+        if (place == 0) next = moments(operands.in(), count, row, end, epsilon, centred);
+        const Moments by = next[place];
         const float* in = operands.in() + row * count;
         float* out = operands.out() + row * count;
-        const Moments by = moments({in, static_cast<std::size_t>(count)}, epsilon, centred);
         for (std::int64_t i = 0; i < count; ++i) {
           out[i] = (in[i] - by.mean) * by.inverse_deviation * scale[i * scale_step] +
                    bias[i * bias_step];

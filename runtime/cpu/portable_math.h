@@ -56,6 +56,8 @@ inline float erf(float x) {
   return square < 0.25F ? 1.12837917F * x * series : elsewhere;
 }
 
+inline float gelu(float x) { return 0.5F * x * (1 + erf(x * 0.70710678F)); }
+
 // These are accurate to about 1e-14, so the float that they round to is nearly always the nearest.
 double exp(double x);
 double log(double x);

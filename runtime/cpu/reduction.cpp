@@ -9,6 +9,7 @@
 #include "graph/constants.h"
 #include "runtime/cpu/any_number.h"
 #include "runtime/cpu/kernels.h"
+#include "runtime/cpu/line_sums.h"
 #include "runtime/cpu/portable_math.h"
 #include "runtime/cpu/strided_loop.h"
 
@@ -156,8 +157,37 @@ Kernel make_empty_extreme(const OpView& view) {
              const Operands& operands) { std::ranges::copy(result.bytes(), operands.outputs[0]); };
 }
 
+/// A sum or mean of floats over neighbouring axes, with the bits that `Lines` would give. Empty for
+/// any other reduction.
+Kernel make_float_sum(const OpView& view, Workers& workers) {
+  const bool is_mean = view.op.type == "ReduceMean";
+  if (!is_mean && view.op.type != "ReduceSum") return {};
+  if (view.dtype() != DType::float32 || element_count(view.shape()) == 0) return {};
+  const std::vector<bool> along = reduced_axes(view);
+  const auto first = std::find(along.begin(), along.end(), true);
+  const auto last = std::find(first, along.end(), false);
+  if (std::find(last, along.end(), true) != along.end()) return {};
+  const auto from = static_cast<int>(first - along.begin());
+  const auto to = static_cast<int>(last - along.begin());
+  const AxisSplit split{product(view.shape(), 0, from), product(view.shape(), from, to),
+                        product(view.shape(), to, view.rank())};
+  return [&workers, split,
+          divisor = static_cast<double>(is_mean ? split.size : 1)](const Operands& operands) {
+    workers.split(split.outer * split.inner, split.size,
+                  [&](std::int64_t begin, std::int64_t end, int) {
+                    for (; begin < end; begin += LineGroup::most_lines) {
+                      const LineGroup lines(operands.in(), split, begin, end);
+                      const LineGroup::Sums sums = lines.sums();
+                      for (int i = 0; i < lines.count(); ++i)
+                        operands.out()[begin + i] = static_cast<float>(sums[i] / divisor);
+                    }
+                  });
+  };
+}
+
 template <typename Wide>
 Kernel make_reduce(const OpView& view, Workers& workers) {
+  if (Kernel kernel = make_float_sum(view, workers)) return kernel;
   const bool is_extreme = view.op.type == "ReduceMax" || view.op.type == "ReduceMin";
   if (is_extreme && element_count(view.shape()) == 0) return make_empty_extreme(view);
   return [lines = Lines<Wide>(view, workers, reduced_axes(view)),

@@ -60,10 +60,11 @@ float exp_minus_one(float x) {
   return 2 * half / (1 - half);
 }
 
-/// Exp and Sigmoid.
-Kernel make_exponential(const OpView& view, Workers& workers) {
+/// A function that is worth the widest vectors.
+template <FloatSimd::Map FloatSimd::* Function>
+Kernel make_wide(const OpView& view, Workers& workers) {
   return [&workers, count = element_count(view.shape()),
-          row = view.op.type == "Exp" ? float_simd().exact_exp : float_simd().exact_sigmoid](const Operands& operands) {
+          row = float_simd().*Function](const Operands& operands) {
     workers.split(count, 2, [&](std::int64_t begin, std::int64_t end, int) {
       row(operands.in() + begin, operands.out() + begin, end - begin);
     });
@@ -116,8 +117,7 @@ Kernel make_gelu(const OpView& view, Workers& workers) {
       return 0.5F * x * (1 + portable::tanh(0.79788456F * (x + 0.044715F * x * x * x)));
     });
   }
-  return map_each(view, workers,
-                  [](float x) { return 0.5F * x * (1 + portable::erf(x * 0.70710678F)); });
+  return make_wide<&FloatSimd::exact_gelu>(view, workers);
 }
 
 Kernel make_is_inf(const OpView& view, Workers& workers) {
@@ -158,7 +158,6 @@ void add_unary_kernels(KernelTable& table) {
       {"Atan", plain([](double x) { return portable::atan(x); })},
       {"Ceil", plain([](float x) { return std::ceil(x); })},
       {"Cos", plain([](double x) { return portable::cos(x); })},
-      {"Erf", plain([](float x) { return portable::erf(x); })},
       {"Floor", plain([](float x) { return std::floor(x); })},
       {"HardSwish", plain([](float x) { return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1); })},
       {"Log", plain([](double x) { return portable::log(x); })},
@@ -174,12 +173,12 @@ void add_unary_kernels(KernelTable& table) {
       {"Softsign", plain([](float x) { return x / (1 + std::fabs(x)); })},
       {"Sqrt", plain([](float x) { return std::sqrt(x); })},
       {"Tan", plain([](double x) { return portable::sin(x) / portable::cos(x); })},
-      {"Tanh", plain([](float x) { return portable::tanh(x); })},
       {"Celu", make_elu},
       {"Clip", make_clip},
       {"Convert", make_convert},
       {"Elu", make_elu},
-      {"Exp", make_exponential},
+      {"Erf", make_wide<&FloatSimd::exact_erf>},
+      {"Exp", make_wide<&FloatSimd::exact_exp>},
       {"Gelu", make_gelu},
       {"HardSigmoid", make_hard_sigmoid},
       {"IsInf", make_is_inf},
@@ -188,7 +187,8 @@ void add_unary_kernels(KernelTable& table) {
       {"Not", make_not},
       {"Selu", make_elu},
       {"Shrink", make_shrink},
-      {"Sigmoid", make_exponential},
+      {"Sigmoid", make_wide<&FloatSimd::exact_sigmoid>},
+      {"Tanh", make_wide<&FloatSimd::exact_tanh>},
       {"ThresholdedRelu", make_thresholded_relu},
   });
 }

@@ -22,6 +22,8 @@ struct Epilogue {
 
 /// A Conv or MatMul with something to sum.
 Kernel make_product(const OpView& view, Workers& workers, const Epilogue& epilogue);
+/// Empty unless the ConvTranspose has one group, constant weights, and one or two spatial axes.
+Kernel make_transposed(const OpView& view, Workers& workers);
 /// Empty unless the Conv is one that Winograd's algorithm makes faster.
 Kernel make_winograd(const OpView& view, Workers& workers, const Epilogue& epilogue);
 

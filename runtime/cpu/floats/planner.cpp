@@ -56,7 +56,8 @@ struct Detour {
 
   void move(const std::byte* from, std::byte* to, const FloatSimd& simd, Workers& workers) const {
     const auto [images, count, pixels] = channels;
-    transpose_matrices(from, to, images, to_last ? count : pixels, to_last ? pixels : count, simd, workers);
+    transpose_matrices(from, to, images, to_last ? count : pixels, to_last ? pixels : count, simd,
+                       workers);
   }
 };
 
@@ -80,35 +81,46 @@ std::vector<KernelCall> FloatPlanner::calls_of(const Segment& segment, const Op&
   return with_layouts(segment, op, std::move(*choice));
 }
 
-std::optional<FloatPlanner::Choice> FloatPlanner::choose_tuned(const Segment& segment, const Op& op) {
+std::optional<FloatPlanner::Choice> FloatPlanner::choose_tuned(const Segment& segment,
+                                                               const Op& op) {
   const OpView view{network_, op};
   const bool is_product = op.type == "Conv" || op.type == "MatMul";
   const bool is_early = network_.stage < Stage::quantized;
   // From the quantized stage on, results are the same everywhere unless the user opts out.
   if (!is_early && !(is_product && op.tags.contains("keep_float"))) return std::nullopt;
+  if (op.type == "ConvTranspose") {
+    Kernel kernel = make_transposed(view, segment.workers);
+    if (!kernel) return std::nullopt;
+    return Choice{{std::move(kernel), op.inputs, op.outputs}, true, true};
+  }
   const bool by_windows = has_windows(view);
   const bool is_norm = op.type == "BatchNormalization";
   if (by_windows ? is_norm && !is_last_[op.inputs[0]] : !is_product) return std::nullopt;
 
   Fusion fusion{.result = op.outputs[0]};
-  if (is_early && (is_product || is_norm)) fusion = find_fusion(segment, uses_, index_of(op), !by_windows);
+  if (is_early && (is_product || is_norm))
+    fusion = find_fusion(segment, uses_, index_of(op), !by_windows);
   for (const int follower : fusion.followers) fused_back_[follower] = follower - index_of(op);
   Choice choice{{{}, op.inputs, {fusion.result}}, op.type != "MatMul", op.type != "MatMul"};
   if (fusion.residual != no_value) choice.call.inputs.push_back(fusion.residual);
 
   Kernel& kernel = choice.call.kernel;
   if (by_windows) kernel = make_windows(view, segment.workers, fusion.epilogue);
-  // Ops that run one by one are being calibrated or verified, on too few frames to repay the larger weights.
-  if (!kernel && is_early && segment.ops.size() > 1) kernel = make_winograd(view, segment.workers, fusion.epilogue);
+  // Ops that run one by one are being calibrated or verified, on too few frames to repay the larger
+  // weights.
+  if (!kernel && is_early && segment.ops.size() > 1)
+    kernel = make_winograd(view, segment.workers, fusion.epilogue);
   if (!kernel) kernel = make_product(view, segment.workers, fusion.epilogue);
   return choice;
 }
 
-std::optional<FloatPlanner::Choice> FloatPlanner::follow_layout(const Segment& segment, const Op& op) const {
+std::optional<FloatPlanner::Choice> FloatPlanner::follow_layout(const Segment& segment,
+                                                                const Op& op) const {
   const OpView view{network_, op};
   const int rank = view.output().rank();
   if (rank < 3) return std::nullopt;
-  const bool finds_last = std::ranges::any_of(op.inputs, [&](ValueId id) { return id != no_value && is_last_[id]; });
+  const bool finds_last =
+      std::ranges::any_of(op.inputs, [&](ValueId id) { return id != no_value && is_last_[id]; });
   const AxisOrder last = axis_order(rank, true);
   Choice choice{{{}, op.inputs, op.outputs}, finds_last, true};
 
@@ -116,10 +128,12 @@ std::optional<FloatPlanner::Choice> FloatPlanner::follow_layout(const Segment& s
     const AxisOrder in = axis_order(rank, finds_last);
     const auto stored_order = [&](const AxisOrder& out) {
       Ints order;
-      for (const int axis : in_order(permutation(view), out)) order.push_back(std::ranges::find(in, axis) - in.begin());
+      for (const int axis : in_order(permutation(view), out))
+        order.push_back(std::ranges::find(in, axis) - in.begin());
       return order;
     };
-    choice.writes_last = std::ranges::is_sorted(stored_order(last)) && stays_within(segment, op.outputs[0]);
+    choice.writes_last =
+        std::ranges::is_sorted(stored_order(last)) && stays_within(segment, op.outputs[0]);
     const AxisOrder out = axis_order(rank, choice.writes_last);
     Op stored = op;
     stored.attributes["perm"] = stored_order(out);
@@ -130,7 +144,8 @@ std::optional<FloatPlanner::Choice> FloatPlanner::follow_layout(const Segment& s
   // A broadcast operand of a lower rank must read the same in both layouts.
   const auto fits = [&](ValueId id) {
     if (id == no_value || network_.type(id).rank() == rank) return true;
-    return !has_two_layouts(network_.type(id).shape) && !has_two_layouts(with_rank(network_.type(id).shape, rank));
+    return !has_two_layouts(network_.type(id).shape) &&
+           !has_two_layouts(with_rank(network_.type(id).shape, rank));
   };
   if (!finds_last) return std::nullopt;
   if (class_of(op) == OpClass::elementwise && std::ranges::all_of(op.inputs, fits)) {
@@ -147,22 +162,25 @@ std::optional<FloatPlanner::Choice> FloatPlanner::follow_layout(const Segment& s
 
 bool FloatPlanner::stays_within(const Segment& segment, ValueId id) const {
   const std::vector<int>& readers = uses_.consumers(id);
-  return network_.stage < Stage::quantized && (readers.empty() || readers.back() <= index_of(segment.ops.back()));
+  return network_.stage < Stage::quantized &&
+         (readers.empty() || readers.back() <= index_of(segment.ops.back()));
 }
 
-std::vector<KernelCall> FloatPlanner::with_layouts(const Segment& segment, const Op& op, Choice choice) {
+std::vector<KernelCall> FloatPlanner::with_layouts(const Segment& segment, const Op& op,
+                                                   Choice choice) {
   KernelCall& call = choice.call;
   std::vector<Detour> before;
   std::vector<Detour> after;
   std::size_t used_bytes = 0;
-  const auto add = [&](std::vector<Detour>& detours, std::size_t operand, ValueId id, bool to_last) {
+  const auto add = [&](std::vector<Detour>& detours, std::size_t operand, ValueId id,
+                       bool to_last) {
     const TensorType& type = network_.type(id);
     if (!has_two_layouts(type.shape)) return;
     detours.push_back({operand, split_at(type.shape, 1), to_last, used_bytes});
     used_bytes += round_up(static_cast<std::int64_t>(type.storage_bytes()), HostBuffer::alignment);
   };
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    const bool is_weights = op.type == "Conv" && i == 1;
+    const bool is_weights = class_of(op) == OpClass::product && i == 1;
     const bool wants_last = choice.reads_last && !is_weights;
     const ValueId id = call.inputs[i];
     if (id != no_value && is_last_[id] != wants_last) add(before, i, id, wants_last);
@@ -184,10 +202,12 @@ std::vector<KernelCall> FloatPlanner::with_layouts(const Segment& segment, const
                     const Operands& operands) mutable {
     moved = operands;
     for (const Detour& detour : before) {
-      detour.move(operands.inputs[detour.operand], spare.data() + detour.offset_bytes, simd, workers);
+      detour.move(operands.inputs[detour.operand], spare.data() + detour.offset_bytes, simd,
+                  workers);
       moved.inputs[detour.operand] = spare.data() + detour.offset_bytes;
     }
-    for (const Detour& detour : after) moved.outputs[detour.operand] = spare.data() + detour.offset_bytes;
+    for (const Detour& detour : after)
+      moved.outputs[detour.operand] = spare.data() + detour.offset_bytes;
     kernel(moved);
     for (const Detour& detour : after)
       detour.move(moved.outputs[detour.operand], operands.outputs[detour.operand], simd, workers);

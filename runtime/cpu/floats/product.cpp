@@ -37,25 +37,27 @@ struct Weights {
     const std::int64_t width = simd.panel_width;
     const std::int64_t panels = ceil_div(columns.size, width);
     const std::int64_t panel_floats = (1 + terms()) * width;
-    workers.split(matrices.size * panels, panel_floats, [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        const std::int64_t first = i % panels * width;
-        const std::int64_t count = std::min(width, columns.size - first);
-        const float* source = from + i / panels * matrices.step + first * columns.step;
-        float* row = to + i * panel_floats;
-        std::fill_n(row, count < width ? panel_floats : width, 0.0F);
-        if (bias != nullptr) std::copy_n(bias + i / panels * bias_step + first, count, row);
-        if (taps.size == 1 && depth.step == 1) {
-          simd.transpose(source, columns.step, row + width, width, count, depth.size);
-          continue;
-        }
-        for (std::int64_t term = 0; term < terms(); ++term) {
-          const float* at = source + term / depth.size * taps.step + term % depth.size * depth.step;
-          row += width;
-          for (std::int64_t j = 0; j < count; ++j) row[j] = at[j * columns.step];
-        }
-      }
-    });
+    workers.split(
+        matrices.size * panels, panel_floats, [&](std::int64_t begin, std::int64_t end, int) {
+          for (std::int64_t i = begin; i < end; ++i) {
+            const std::int64_t first = i % panels * width;
+            const std::int64_t count = std::min(width, columns.size - first);
+            const float* source = from + i / panels * matrices.step + first * columns.step;
+            float* row = to + i * panel_floats;
+            std::fill_n(row, count < width ? panel_floats : width, 0.0F);
+            if (bias != nullptr) std::copy_n(bias + i / panels * bias_step + first, count, row);
+            if (taps.size == 1 && depth.step == 1) {
+              simd.transpose(source, columns.step, row + width, width, count, depth.size);
+              continue;
+            }
+            for (std::int64_t term = 0; term < terms(); ++term) {
+              const float* at =
+                  source + term / depth.size * taps.step + term % depth.size * depth.step;
+              row += width;
+              for (std::int64_t j = 0; j < count; ++j) row[j] = at[j * columns.step];
+            }
+          }
+        });
   }
 };
 
@@ -65,7 +67,9 @@ struct Padding {
   std::int64_t batch = 0;
   std::int64_t channels = 0;
 
-  std::int64_t size(int axis) const { return axes[axis].pad_begin + axes[axis].input + axes[axis].pad_end; }
+  std::int64_t size(int axis) const {
+    return axes[axis].pad_begin + axes[axis].input + axes[axis].pad_end;
+  }
   std::int64_t lines() const { return batch * size(0) * size(1); }
   std::int64_t line_floats() const { return size(2) * channels; }
 
@@ -76,7 +80,8 @@ struct Padding {
         const std::int64_t z = line / size(1) % size(0) - axes[0].pad_begin;
         float* at = to + line * line_floats();
         if (y >= 0 && y < axes[1].input && z >= 0 && z < axes[0].input) {
-          const std::int64_t source = (line / size(1) / size(0) * axes[0].input + z) * axes[1].input + y;
+          const std::int64_t source =
+              (line / size(1) / size(0) * axes[0].input + z) * axes[1].input + y;
           at = std::fill_n(at, axes[2].pad_begin * channels, 0.0F);
           at = std::copy_n(from + source * axes[2].input * channels, axes[2].input * channels, at);
         }
@@ -102,7 +107,9 @@ struct Products {
   Weights weights;
   std::optional<Padding> padding;
 
-  std::int64_t row_count() const { return rows[0].size * rows[1].size * rows[2].size * rows[3].size; }
+  std::int64_t row_count() const {
+    return rows[0].size * rows[1].size * rows[2].size * rows[3].size;
+  }
 
   void find_rows(std::int64_t first, std::span<std::int64_t> offsets) const {
     for (std::size_t done = 0; done < offsets.size();) {
@@ -113,7 +120,8 @@ struct Products {
         offset += rest % axis.size * axis.step;
         rest /= axis.size;
       }
-      const std::size_t end = std::min<std::size_t>(offsets.size(), done + rows[0].size - row % rows[0].size);
+      const std::size_t end =
+          std::min<std::size_t>(offsets.size(), done + rows[0].size - row % rows[0].size);
       for (; done < end; offset += rows[0].step) offsets[done++] = offset;
     }
   }
@@ -143,7 +151,8 @@ Products convolution(const OpView& view) {
     } else {
       const Ints inner = products.taps;
       for (std::int64_t tap = 1; tap < axis.kernel; ++tap) {
-        for (const std::int64_t offset : inner) products.taps.push_back(offset + tap * axis.dilation * step);
+        for (const std::int64_t offset : inner)
+          products.taps.push_back(offset + tap * axis.dilation * step);
       }
     }
     step *= padding.size(i);
@@ -154,6 +163,21 @@ Products convolution(const OpView& view) {
     if (axis.size > 1 && axis.step != innermost.size * innermost.step) break;
     innermost.size *= std::exchange(axis.size, 1);
   }
+  return products;
+}
+
+/// Each input pixel times each tap's weights. A row of the result has all taps of one pixel.
+Products spread_pixels(const OpView& view) {
+  const ConvShape conv = conv_shape(view);
+  const std::int64_t taps = conv.taps();
+  const std::int64_t filters = conv.out_channels;
+  Products products{.depth = conv.in_channels,
+                    .out_stride = taps * filters,
+                    .weights = {.matrices = {taps, 1},
+                                .columns = {filters, taps},
+                                .depth = {conv.in_channels, filters * taps}}};
+  for (std::int64_t tap = 0; tap < taps; ++tap) products.places.push_back({0, tap, tap * filters});
+  products.rows[0] = {element_count(view.shape()) / conv.in_channels, conv.in_channels};
   return products;
 }
 
@@ -184,7 +208,8 @@ Tasks share_out(const Products& products, std::int64_t panel_width, int threads)
   Tasks tasks{products.row_count(), weights.columns.size, panel_width};
   const std::int64_t weight_floats = weights.terms() * tasks.columns;
   const std::int64_t block_floats = weight_floats <= 32768 ? 4096 : 49152;
-  const std::int64_t height = std::clamp<std::int64_t>(block_floats / weights.depth.size, 24, most_rows);
+  const std::int64_t height =
+      std::clamp<std::int64_t>(block_floats / weights.depth.size, 24, most_rows);
   tasks.blocks = ceil_div(tasks.rows, height / 6 * 6);
   const std::int64_t wanted = ceil_div(4 * threads, std::ssize(products.places));
   if (threads == 1 || tasks.blocks >= wanted) return tasks;
@@ -197,14 +222,14 @@ Tasks share_out(const Products& products, std::int64_t panel_width, int threads)
 
 class ProductKernel {
  public:
-  ProductKernel(const OpView& view, Workers& workers, const Epilogue& epilogue)
+  ProductKernel(const OpView& view, Workers& workers, const Epilogue& epilogue, Products products)
       : workers_(workers),
         simd_(float_simd()),
         epilogue_(epilogue),
-        products_(view.op.type == "Conv" ? convolution(view) : matrix_product(view)),
+        products_(std::move(products)),
         tasks_(share_out(products_, simd_.panel_width, workers.threads())),
         matrix_floats_(products_.weights.packed_floats(simd_.panel_width)),
-        has_bias_(view.op.has_input(2)) {
+        has_bias_(view.op.has_input(2) && view.op.type != "ConvTranspose") {
     const std::int64_t packed_floats = products_.weights.matrices.size * matrix_floats_;
     if (view.is_constant(1) && (!has_bias_ || view.is_constant(2))) {
       const auto constant = [&](std::size_t i) {
@@ -217,14 +242,17 @@ class ProductKernel {
       padded_offset_ = packed_floats;
     }
     const std::optional<Padding>& padding = products_.padding;
-    workers.reserve_staging((padded_offset_ + (padding ? padding->lines() * padding->line_floats() : 0)) * sizeof(float));
+    workers.reserve_staging(
+        (padded_offset_ + (padding ? padding->lines() * padding->line_floats() : 0)) *
+        sizeof(float));
   }
 
   void operator()(const Operands& operands) const {
     auto* staging = workers_.staging<float>();
     const float* panels = packed_ ? reinterpret_cast<const float*>(packed_->data()) : staging;
     if (!packed_) {
-      products_.weights.pack(operands.in(1), has_bias_ ? operands.in(2) : nullptr, staging, simd_, workers_);
+      products_.weights.pack(operands.in(1), has_bias_ ? operands.in(2) : nullptr, staging, simd_,
+                             workers_);
     }
     const float* in = operands.in();
     if (products_.padding) {
@@ -239,7 +267,8 @@ class ProductKernel {
   }
 
  private:
-  void run(std::int64_t index, const float* in, const float* panels, const Operands& operands) const {
+  void run(std::int64_t index, const float* in, const float* panels,
+           const Operands& operands) const {
     const Products::Place place = products_.places[index / tasks_.count()];
     const Tasks::Task task = tasks_[index % tasks_.count()];
     std::array<std::int64_t, most_rows> offsets;
@@ -249,10 +278,11 @@ class ProductKernel {
     const std::int64_t at = place.out + task.row * stride + task.column;
     const float* residual = epilogue_.residual(operands);
     float* out = operands.out() + at;
-    simd_.multiply({in + place.in, rows, products_.taps, products_.depth,
-                    panels + place.matrix * matrix_floats_ + task.column * (1 + products_.weights.terms()),
-                    task.columns, out, residual != nullptr ? residual + at : nullptr, stride,
-                    epilogue_.bounds});
+    simd_.multiply(
+        {in + place.in, rows, products_.taps, products_.depth,
+         panels + place.matrix * matrix_floats_ + task.column * (1 + products_.weights.terms()),
+         task.columns, out, residual != nullptr ? residual + at : nullptr, stride,
+         epilogue_.bounds});
     if (epilogue_.curve.kind == Curve::Kind::none) return;
     if (task.columns == stride) return simd_.apply_curve(epilogue_.curve, out, task.rows * stride);
     for (std::int64_t row = 0; row < task.rows; ++row)
@@ -274,7 +304,9 @@ class ProductKernel {
 
 Tasks::Task Tasks::operator[](std::int64_t index) const {
   // Blocks end at multiples of six rows, which fill the kernel's tiles.
-  const auto row = [&](std::int64_t block) { return std::min(rows, ceil_div(rows, 6) * block / blocks * 6); };
+  const auto row = [&](std::int64_t block) {
+    return std::min(rows, ceil_div(rows, 6) * block / blocks * 6);
+  };
   const auto column = [&](std::int64_t part) {
     return std::min(columns, ceil_div(columns, panel_width) * part / parts * panel_width);
   };
@@ -284,7 +316,60 @@ Tasks::Task Tasks::operator[](std::int64_t index) const {
 }
 
 Kernel make_product(const OpView& view, Workers& workers, const Epilogue& epilogue) {
-  return ProductKernel(view, workers, epilogue);
+  return ProductKernel(view, workers, epilogue,
+                       view.op.type == "Conv" ? convolution(view) : matrix_product(view));
+}
+
+Kernel make_transposed(const OpView& view, Workers& workers) {
+  const ConvShape conv = conv_shape(view);
+  if (conv.groups > 1 || view.rank() > 4 || !view.is_constant(1)) return {};
+  const Window window = with_rank(conv.window, 2);
+  const std::int64_t filters = conv.out_channels;
+  const std::int64_t pixel_floats = conv.taps() * filters;
+  const std::int64_t image_floats = window[0].input * window[1].input * pixel_floats;
+  // For each output position along an axis: the offsets of the products that fall on it.
+  const auto sources_of = [](const WindowAxis& axis, std::int64_t input_step,
+                             std::int64_t tap_step) {
+    std::vector<Ints> sources(axis.output);
+    for (std::int64_t i = 0; i < axis.input; ++i) {
+      for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
+        const std::int64_t position = axis.position(i, tap);
+        if (position >= 0 && position < axis.output)
+          sources[position].push_back(i * input_step + tap * tap_step);
+      }
+    }
+    return sources;
+  };
+  // With constant weights and no padding, the product leaves the staging area alone.
+  workers.reserve_staging(conv.batch * image_floats * sizeof(float));
+  return [=, &workers, batch = conv.batch,
+          spread = ProductKernel(view, workers, {}, spread_pixels(view)),
+          rows = sources_of(window[0], window[1].input * pixel_floats, window[1].kernel * filters),
+          columns = sources_of(window[1], pixel_floats, filters),
+          staged = Operands{{nullptr}, {nullptr}}](const Operands& operands) mutable {
+    staged.inputs[0] = operands.inputs[0];
+    staged.outputs[0] = workers.staging<std::byte>();
+    spread(staged);
+    const float* bias = operands.in(2);
+    const std::int64_t line_floats = std::ssize(columns) * filters;
+    workers.split(batch * std::ssize(rows), 2 * line_floats,
+                  [&](std::int64_t begin, std::int64_t end, int) {
+                    for (std::int64_t line = begin; line < end; ++line) {
+                      const float* image = staged.out() + line / std::ssize(rows) * image_floats;
+                      float* out = operands.out() + line * line_floats;
+                      for (const Ints& across : columns) {
+                        for (std::int64_t c = 0; c < filters; ++c)
+                          out[c] = bias != nullptr ? bias[c] : 0;
+                        for (const std::int64_t y : rows[line % std::ssize(rows)]) {
+                          for (const std::int64_t x : across) {
+                            for (std::int64_t c = 0; c < filters; ++c) out[c] += image[y + x + c];
+                          }
+                        }
+                        out += filters;
+                      }
+                    }
+                  });
+  };
 }
 
 }  // namespace npuscope::cpu

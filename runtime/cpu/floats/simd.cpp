@@ -64,7 +64,8 @@ void multiply_tile(const RowBlock& block, const TilePlace& place) {
   const float* weights = place.panel;
   Vector sums[Rows][Vectors];
   NPUSCOPE_UNROLL for (int v = 0; v < Vectors; ++v) {
-    NPUSCOPE_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = hn::Load(floats, weights + v * lanes);
+    NPUSCOPE_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] =
+        hn::Load(floats, weights + v * lanes);
   }
   weights += panel_width;
   const char* ahead = place.ahead;
@@ -72,14 +73,17 @@ void multiply_tile(const RowBlock& block, const TilePlace& place) {
   const std::int64_t depth = block.depth;
   for (const std::int64_t tap : block.taps) {
     const float* rows[Rows];
-    NPUSCOPE_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = block.in + block.rows[place.row + r] + tap;
+    NPUSCOPE_UNROLL for (int r = 0; r < Rows; ++r) rows[r] =
+        block.in + block.rows[place.row + r] + tap;
     for (std::int64_t k = 0; k < depth; ++k, weights += panel_width, ahead += ahead_step_bytes) {
       __builtin_prefetch(ahead, 0, 2);
       Vector right[Vectors];
-      NPUSCOPE_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = hn::Load(floats, weights + v * lanes);
+      NPUSCOPE_UNROLL for (int v = 0; v < Vectors; ++v) right[v] =
+          hn::Load(floats, weights + v * lanes);
       NPUSCOPE_UNROLL for (int r = 0; r < Rows; ++r) {
         const Vector left = hn::Set(floats, rows[r][k]);
-        NPUSCOPE_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        NPUSCOPE_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] =
+            hn::MulAdd(left, right[v], sums[r][v]);
       }
     }
   }
@@ -89,7 +93,8 @@ void multiply_tile(const RowBlock& block, const TilePlace& place) {
   const std::int64_t left_over = block.columns - place.column;
   if (left_over < Vectors * lanes) {
     Vector kept[Rows * Vectors];
-    NPUSCOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) kept[i] = sums[i / Vectors][i % Vectors];
+    NPUSCOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) kept[i] =
+        sums[i / Vectors][i % Vectors];
     for (int i = 0; i < Rows * Vectors; ++i) {
       const std::int64_t column = i % Vectors * lanes;
       store_part(kept[i], block, first + i / Vectors * stride + column,
@@ -100,7 +105,8 @@ void multiply_tile(const RowBlock& block, const TilePlace& place) {
   if (const float* residual = block.residual) {
     NPUSCOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
       Vector& sum = sums[i / Vectors][i % Vectors];
-      sum = hn::Add(sum, hn::LoadU(floats, residual + first + i / Vectors * stride + i % Vectors * lanes));
+      sum = hn::Add(
+          sum, hn::LoadU(floats, residual + first + i / Vectors * stride + i % Vectors * lanes));
     }
   }
   const Bounds bounds = block.bounds;
@@ -191,7 +197,8 @@ HWY_INLINE void fold_pixels(const WindowRun& run, std::int64_t pixel) {
   std::int64_t channel = fold_channels<How, Pixels, Vectors>(floats, run, pixel, 0);
   if (channel == run.channels) return;
   channel = fold_channels<How, Pixels, 1>(floats, run, pixel, channel);
-  if (lanes > 4) channel = fold_channels<How, Pixels, 1>(hn::CappedTag<float, 4>(), run, pixel, channel);
+  if (lanes > 4)
+    channel = fold_channels<How, Pixels, 1>(hn::CappedTag<float, 4>(), run, pixel, channel);
   fold_channels<How, Pixels, 1>(hn::CappedTag<float, 1>(), run, pixel, channel);
 }
 
@@ -199,7 +206,8 @@ template <Fold How>
 void fold_windows(const WindowRun& shared) {
   const WindowRun run = shared;  // No store can change a copy.
   std::int64_t pixel = 0;
-  for (; pixel + 4 <= run.pixels; pixel += 4) fold_pixels<How, 4, How == Fold::average ? 1 : 2>(run, pixel);
+  for (; pixel + 4 <= run.pixels; pixel += 4)
+    fold_pixels<How, 4, How == Fold::average ? 1 : 2>(run, pixel);
   for (; pixel < run.pixels; ++pixel) fold_pixels<How, 1, 4>(run, pixel);
 }
 
@@ -257,7 +265,8 @@ void winograd_input(const WinogradTile& shared, const float* const* pixels) {
     Vector halfway[Side][Side];
     Vector line[Side];
     for (int y = 0; y < Side; ++y) {
-      NPUSCOPE_UNROLL for (int x = 0; x < Side; ++x) line[x] = hn::LoadU(floats, pixels[y * Side + x] + channel);
+      NPUSCOPE_UNROLL for (int x = 0; x < Side; ++x) line[x] =
+          hn::LoadU(floats, pixels[y * Side + x] + channel);
       transform_input(line);
       NPUSCOPE_UNROLL for (int x = 0; x < Side; ++x) halfway[x][y] = line[x];
     }
@@ -265,7 +274,7 @@ void winograd_input(const WinogradTile& shared, const float* const* pixels) {
       NPUSCOPE_UNROLL for (int y = 0; y < Side; ++y) line[y] = halfway[x][y];
       transform_input(line);
       NPUSCOPE_UNROLL for (int y = 0; y < Side; ++y)
-        hn::StoreU(line[y], floats, tile.planes + (y * Side + x) * tile.plane_stride + channel);
+          hn::StoreU(line[y], floats, tile.planes + (y * Side + x) * tile.plane_stride + channel);
     }
   }
 }
@@ -280,8 +289,8 @@ void winograd_output(const WinogradTile& shared, const std::int64_t* offsets, fl
     Vector halfway[results][Side];
     Vector line[Side];
     for (int y = 0; y < Side; ++y) {
-      NPUSCOPE_UNROLL for (int x = 0; x < Side; ++x)
-        line[x] = hn::LoadU(floats, tile.planes + (y * Side + x) * tile.plane_stride + channel);
+      NPUSCOPE_UNROLL for (int x = 0; x < Side; ++x) line[x] =
+          hn::LoadU(floats, tile.planes + (y * Side + x) * tile.plane_stride + channel);
       transform_output(line);
       NPUSCOPE_UNROLL for (int x = 0; x < results; ++x) halfway[x][y] = line[x];
     }
@@ -291,7 +300,8 @@ void winograd_output(const WinogradTile& shared, const std::int64_t* offsets, fl
       NPUSCOPE_UNROLL for (int y = 0; y < results; ++y) {
         const std::int64_t at = offsets[y * results + x];
         if (at < 0) continue;
-        if (residual != nullptr) line[y] = hn::Add(line[y], hn::LoadU(floats, residual + at + channel));
+        if (residual != nullptr)
+          line[y] = hn::Add(line[y], hn::LoadU(floats, residual + at + channel));
         hn::StoreU(bounded(floats, line[y], bounds), floats, out + at + channel);
       }
     }
@@ -311,7 +321,7 @@ HWY_INLINE Vector sigmoid_divisor(Vector x) {
   const Vector r = plus_times(plus_times(t, -0.693359375F, n), 2.12194440e-4F, n);
   Vector series = hn::Set(floats, 1.0F / 720);
   NPUSCOPE_UNROLL for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
-    series = hn::MulAdd(series, r, hn::Set(floats, term));
+      series = hn::MulAdd(series, r, hn::Set(floats, term));
   const Vector power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(ints, shifted)));
   return hn::MulAdd(series, power, hn::Set(floats, 1));
 }
@@ -390,12 +400,18 @@ void transpose(const float* from, std::int64_t from_stride, float* to, std::int6
   }
 }
 
-HWY_FLATTEN void exact_exp(const float* from, float* to, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) to[i] = portable::exp(from[i]);
+float largest(const float* values, std::int64_t count) {
+  if (count < lanes) return *std::max_element(values, values + count);
+  Vector top = hn::LoadU(floats, values + count - lanes);
+  for (std::int64_t i = 0; i + lanes < count; i += lanes)
+    top = hn::Max(top, hn::LoadU(floats, values + i));
+  return hn::GetLane(hn::MaxOfLanes(floats, top));
 }
 
-HWY_FLATTEN void exact_sigmoid(const float* from, float* to, std::int64_t count) {
-  for (std::int64_t i = 0; i < count; ++i) to[i] = portable::sigmoid(from[i]);
+/// The compiler vectorizes it, and may neither fuse nor reorder.
+template <float (*Function)(float)>
+HWY_FLATTEN void exact(const float* from, float* to, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) to[i] = Function(from[i]);
 }
 
 }  // namespace
@@ -410,8 +426,12 @@ const FloatSimd* table() {
                                       {winograd_input<6>, winograd_output<6>},
                                       apply_curve,
                                       transpose,
-                                      exact_exp,
-                                      exact_sigmoid};
+                                      largest,
+                                      exact<portable::exp>,
+                                      exact<portable::sigmoid>,
+                                      exact<portable::tanh>,
+                                      exact<portable::erf>,
+                                      exact<portable::gelu>};
   return &loops;
 }
 

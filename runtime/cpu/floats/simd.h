@@ -86,9 +86,15 @@ struct FloatSimd {
   /// to[column * to_stride + row] = from[row * from_stride + column]. It only moves bits.
   void (*transpose)(const float* from, std::int64_t from_stride, float* to, std::int64_t to_stride,
                     std::int64_t rows, std::int64_t columns);
+  /// If there is a NaN among the values, the result is any of them.
+  float (*largest)(const float* values, std::int64_t count);
   /// These give the bits of portable_math.h.
-  void (*exact_exp)(const float* from, float* to, std::int64_t count);
-  void (*exact_sigmoid)(const float* from, float* to, std::int64_t count);
+  using Map = void (*)(const float* from, float* to, std::int64_t count);
+  Map exact_exp;
+  Map exact_sigmoid;
+  Map exact_tanh;
+  Map exact_erf;
+  Map exact_gelu;
 };
 
 /// Those of the widest instruction set that may be used now.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <functional>
+#include <numeric>
 
 #include <fmt/format.h>
 #include <hwy/targets.h>
@@ -155,6 +156,19 @@ TEST(FloatKernels, ConvolutionsOfEveryFormAgreeWithThePlainLoops) {
   });
 }
 
+TEST(FloatKernels, TransposedConvolutionsAgreeWithThePlainLoops) {
+  check(3, [](Net& net, std::int64_t channels) -> std::vector<ValueId> {
+    Attributes attributes;
+    const ValueId x = input_for_window(net, channels, 2, attributes);
+    const std::int64_t filters = net.random().between(1, 20);
+    Shape shape = std::get<Ints>(attributes["kernel_shape"]);
+    attributes["output_padding"] = Ints(shape.size(), 1);
+    shape.insert(shape.begin(), {channels, filters});
+    return {activated(
+        net, net.op("ConvTranspose", {x, net.weights(shape), net.weights({filters})}, attributes))};
+  });
+}
+
 TEST(FloatKernels, WinogradsTilesCoverAnyImage) {
   check(3, [](Net& net, std::int64_t channels) -> std::vector<ValueId> {
     Random& random = net.random();
@@ -295,16 +309,50 @@ TEST(FloatKernels, AFusedCurveHoldsAtTheEndsOfTheFloats) {
 TEST(FloatKernels, TheExactOnesGiveTheSameBitsOnEveryInstructionSet) {
   Net net;
   const ValueId x = net.input({1001});
-  const Network network = net.finish({net.op("Exp", {x}), net.op("Sigmoid", {x})});
-  const Floats values = net.random().reals(1001, -110, 95);
+  const Network network =
+      net.finish({net.op("Exp", {x}), net.op("Sigmoid", {x}), net.op("Tanh", {x}),
+                  net.op("Erf", {x}), net.op("Gelu", {x})});
+  Floats values = net.random().reals(1001, -110, 95);
+  for (std::size_t i = 0; i < values.size(); i += 2) values[i] /= 50;
   on_each_instruction_set([&] {
     const std::vector<Tensor> outputs =
         run_plainly(network, {make_tensor({DType::float32, {1001}}, values)});
     for (std::size_t i = 0; i < values.size(); ++i) {
       ASSERT_EQ(outputs[0].values<float>()[i], portable::exp(values[i]));
       ASSERT_EQ(outputs[1].values<float>()[i], portable::sigmoid(values[i]));
+      ASSERT_EQ(outputs[2].values<float>()[i], portable::tanh(values[i]));
+      ASSERT_EQ(outputs[3].values<float>()[i], portable::erf(values[i]));
+      ASSERT_EQ(outputs[4].values<float>()[i], portable::gelu(values[i]));
     }
   });
+}
+
+TEST(FloatKernels, TheExactOnesSumEachLineInOrder) {
+  for (const std::int64_t size : awkward_channels) {
+    Net net(size);
+    const ValueId x = net.input({13, size});
+    const Network network = net.finish({net.op("Softmax", {x}, {{"axis", std::int64_t{1}}}),
+                                        net.op("ReduceMean", {x}, {{"axes", Ints{1}}})});
+    const Floats values = net.random().reals(13 * size, -9, 9);
+    Floats shares;
+    Floats means;
+    for (std::int64_t row = 0; row < 13; ++row) {
+      const std::span line = std::span(values).subspan(row * size, size);
+      const float top = std::ranges::max(line);
+      double total = 0;
+      for (const float value : line) total += portable::exp(value - top);
+      for (const float value : line)
+        shares.push_back(portable::exp(value - top) / static_cast<float>(total));
+      means.push_back(static_cast<float>(std::accumulate(line.begin(), line.end(), 0.0) /
+                                         static_cast<double>(size)));
+    }
+    on_each_instruction_set([&] {
+      const std::vector<Tensor> outputs =
+          run_plainly(network, {make_tensor({DType::float32, {13, size}}, values)});
+      EXPECT_EQ(outputs[0].to_floats(), shares) << size;
+      EXPECT_EQ(outputs[1].to_floats(), means) << size;
+    });
+  }
 }
 
 TEST(FloatKernels, AFusedOpKeepsItsRowAndNamesTheOpThatHasItsTime) {
