@@ -90,7 +90,7 @@ NPUSCOPE_ON_GPU T greater(T a, T b) {
   return a < b ? b : a;
 }
 
-NPUSCOPE_ON_GPU bool is_nan(float x) { return !(x <= 0 || x > 0); }
+NPUSCOPE_ON_GPU bool is_nan(float x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 /// Four neighbours, which one instruction loads or stores.
 template <typename T>

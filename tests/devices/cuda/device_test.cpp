@@ -77,6 +77,20 @@ TEST(CudaDriver, TheToolkitsStubHasEverySymbol) {
               HasSubstr("cuInit gave"));
 }
 
+TEST(CudaDriver, TheStandInEndsAProgramThatMisusesIt) {
+  const std::shared_ptr<Device> gpu = open_gpu();
+  CUdeviceptr address = 0;
+  EXPECT_DEATH(cuMemAlloc(&address, 4), "no current context");
+  const auto copy_from_the_stack = [&] {
+    CUcontext context = nullptr;
+    cuDevicePrimaryCtxRetain(&context, 0);
+    cuCtxPushCurrent(context);
+    cuMemAlloc(&address, 4);
+    cuMemcpyHtoDAsync(address, &address, 4, nullptr);
+  };
+  EXPECT_DEATH(copy_from_the_stack(), "not pinned");
+}
+
 // The driver's compiler may fuse a multiply and an add unless each names its rounding.
 TEST(CudaPtx, RoundsEachFloatOperationByItself) {
   const std::set<std::string> arithmetic = {"add", "sub", "mul", "div", "mad", "fma", "rcp"};

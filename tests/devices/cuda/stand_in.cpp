@@ -130,7 +130,8 @@ CUctx_st& context(Where where = Where::current()) {
 CUresult injected(Where where) {
   insist(is_initialized, "a call before cuInit", where);
   int& left = state().calls_until_failure;
-  return left > 0 && --left == 0 ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+  if (left == 0) return CUDA_SUCCESS;
+  return --left == 0 ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
 /// For a call that needs no context.
