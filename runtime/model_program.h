@@ -22,6 +22,7 @@ struct ModelPort {
   bool has_shape = true;  ///< Else even the rank is open.
 
   bool is_open() const;
+  bool fits(const Shape& shape) const;
 };
 
 struct ModelInfo {

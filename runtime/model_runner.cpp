@@ -119,7 +119,7 @@ void fit_phases(Phases& phases, double scale, double wall_ms, double link_ms) {
   for (double* phase : {&phases.input, &phases.npu, &phases.output, &phases.cpu})
     rest -= * phase *= scale;
   phases.link = link_ms;
-  phases.unattributed = std::max(rest, 0.0);  // Below zero by a rounding at most.
+  phases.unattributed = scale < 1 ? 0 : std::max(rest, 0.0);  // The rest is a rounding.
 }
 
 double scale_to_fit(const Phases& phases, double room_ms) {
@@ -277,6 +277,7 @@ class ModelRunner final : public SessionRunner {
     try {
       while (std::ssize(frames) < profiled_warmup + (is_interrupted() ? 1 : count))
         run(frames.emplace_back(), last_inputs_, outputs, true);
+      rows_.reset();  // A model that is loaded again can name its ops anew.
       record(frames, profiled_warmup, profiler_->name(profiled_scope));
     } catch (const Error& error) {
       add_note(fmt::format("the ops could not be timed: {}", error.what()));
@@ -305,9 +306,23 @@ class ModelRunner final : public SessionRunner {
     // They would say how steady the profiled frames were, of phases that are the others'.
     profile.phase_stretches.clear();
     profile.overhead_ms = std::max(profiled.wall_ms.mean - wall_ms, 0.0);
-    const std::vector<Timeline::Scope>& scopes = profile.timeline.scopes;
-    const auto scope = std::ranges::find(scopes, profiled_scope, &Timeline::Scope::element);
-    if (scope != scopes.end()) profile.timeline.frame_scope = scope - scopes.begin();
+    profile.notes.push_back(fmt::format(
+        "the device's profiler is costly, so it was off for the wall time ({:.4g} ms) and on for "
+        "{} "
+        "more frames of the last input ({:.4g} ms, {:+.1f}%), which give the ops' times",
+        wall_ms, profiled.frames, profiled.wall_ms.mean,
+        100 * (profiled.wall_ms.mean / wall_ms - 1)));
+    if (profiled.phase_scale < 1) {
+      profile.notes.push_back(fmt::format(
+          "the ops' times exceed the wall time, so the phases are their sums scaled by {:.3f}",
+          profiled.phase_scale));
+    }
+    // A viewer steps through the frames that have ops, if the timeline had room for any.
+    Timeline& timeline = profile.timeline;
+    const auto first = std::ranges::find_if(timeline.events, [&](const Timeline::Event& event) {
+      return timeline.scopes[event.scope].element == profiled_scope;
+    });
+    if (first != timeline.events.end()) timeline.frame_scope = first->scope;
   }
 
   static constexpr std::string_view profiled_scope = "profiled frame";

@@ -132,7 +132,11 @@ class NetworkRunner final : public SessionRunner {
   }
 
   std::vector<Arena> make_arenas() {
-    const ArenaOptions options{options_.reuse_memory, options_.observer != nullptr};
+    // The CPU of such a device runs merged ops, so it needs the values inside them.
+    const bool has_partial = std::ranges::any_of(devices_, [](const auto& device) {
+      return dynamic_cast<const PartialDevice*>(device.get()) != nullptr;
+    });
+    const ArenaOptions options{options_.reuse_memory, options_.observer != nullptr || has_partial};
     std::vector<Arena> arenas(devices_.size());
     for (std::size_t i = 0; i < arenas.size(); ++i) {
       const ProfileScope scope = recorder_.time_device(i, event_kind::allocate);

@@ -7,6 +7,7 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/limits.h"
 #include "graph/ops/schema.h"
 #include "graph/utf8.h"
 #include "runtime/model_program.h"
@@ -26,15 +27,10 @@ std::string declared_shape(const ModelPort& port) {
   return fmt::format("[{}]", fmt::join(dims, ", "));
 }
 
-bool fits(const ModelPort& port, const Shape& shape) {
-  const auto agree = [](std::int64_t own, std::int64_t size) { return own < 0 || own == size; };
-  return !port.has_shape || std::ranges::equal(port.type.shape, shape, agree);
-}
-
 Shape input_shape(const ModelPort& port, const std::optional<Value>& sample,
                   const WholeModelOptions& options) {
   if (const auto given = options.shapes.find(port.name); given != options.shapes.end()) {
-    require(fits(port, given->second), "the shape {} does not fit the model's {}",
+    require(port.fits(given->second), "the shape {} does not fit the model's {}",
             to_string(given->second), declared_shape(port));
     return given->second;
   }
@@ -48,7 +44,7 @@ Shape input_shape(const ModelPort& port, const std::optional<Value>& sample,
     // A file may lack a leading batch of 1.
     const Shape given =
         with_rank(sample->type.shape, std::min(sample->type.rank() + 1, port.type.rank()));
-    if (fits(port, given)) return given;
+    if (port.fits(given)) return given;
   }
   if (!shape.empty() && shape[0] < 0) shape[0] = 1;
   require(!named.is_open(),
@@ -88,6 +84,7 @@ std::vector<Tensor> trial_inputs(const ModelInfo& info, const WholeModelOptions&
                                               : std::nullopt;
       TensorType type = port.type;
       type.shape = input_shape(port, sample, options);
+      check_tensor_limits(type);
       const bool has_numbers = sample && sample->constant && type.layout.is_dense() &&
                                element_count(sample->type.shape) == element_count(type.shape);
       inputs.push_back(has_numbers
@@ -126,6 +123,11 @@ Network outline(std::string name, const ModelInfo& info, std::span<const Tensor>
 
 bool ModelPort::is_open() const {
   return !has_shape || std::ranges::any_of(type.shape, [](std::int64_t size) { return size < 0; });
+}
+
+bool ModelPort::fits(const Shape& shape) const {
+  const auto agree = [](std::int64_t own, std::int64_t size) { return own < 0 || own == size; };
+  return !has_shape || std::ranges::equal(type.shape, shape, agree);
 }
 
 void ModelDevice::refuse_networks() const {

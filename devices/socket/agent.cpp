@@ -4,6 +4,7 @@
 
 #include "devices/axi/settings.h"
 #include "npuscope/runtime/interrupt.h"
+#include "npuscope/runtime/whole_model.h"
 #include "runtime/environment.h"
 #include "runtime/workers.h"
 
@@ -22,7 +23,8 @@ const Endpoint& checked_endpoint(const Device& device, const AgentOptions& optio
   return options.listen;
 }
 
-void write_welcome(ByteWriter& out, const DeviceInfo& info, std::chrono::milliseconds idle_limit) {
+void write_welcome(ByteWriter& out, const Device& device, std::chrono::milliseconds idle_limit) {
+  const DeviceInfo info = device.info();
   Environment machine = describe_environment(default_thread_count());
   machine.versions.merge(axi::blocks_of(info.url));
   out.put<U32>(idle_limit.count())
@@ -34,6 +36,7 @@ void write_welcome(ByteWriter& out, const DeviceInfo& info, std::chrono::millise
       .put<U32>(machine.threads)
       .put<U32>(machine.versions.size());
   for (const auto& [key, value] : machine.versions) out.put_text(key).put_text(value);
+  out.put<U8>(takes_whole_models(device));
 }
 
 }  // namespace
@@ -146,7 +149,7 @@ void Agent::lend_device(Connection& connection, Channel& channel) {
   }
   log(connection, "holds the device");
   connection.set_limit(options_.idle_limit);
-  write_welcome(channel.fields(), device_->info(), options_.idle_limit);
+  write_welcome(channel.fields(), *device_, options_.idle_limit);
   channel.send(Message::done);
 
   Service service(channel, device_, cache_, options_.memory_bytes,

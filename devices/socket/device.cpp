@@ -1,6 +1,7 @@
 #include "devices/socket/device.h"
 
 #include "devices/axi/settings.h"
+#include "devices/socket/model.h"
 #include "devices/socket/program.h"
 #include "devices/url_options.h"
 #include "graph/files.h"
@@ -8,21 +9,38 @@
 namespace npuscope::remote {
 namespace {
 
+DeviceInfo info_of(const Link& link, const std::string& url) {
+  DeviceInfo info = link.board();
+  info.environment->versions["board"] = info.url;
+  info.description += ", served as " + info.url;
+  info.url = url;
+  info.is_remote = true;
+  return info;
+}
+
+class SocketModelDevice final : public ModelDevice {
+ public:
+  SocketModelDevice(std::string url, std::shared_ptr<Link> link)
+      : url_(std::move(url)), link_(std::move(link)) {}
+
+  DeviceInfo info() const override { return info_of(*link_, url_); }
+  void reset() override { link_->reset(); }
+
+  std::shared_ptr<ModelProgram> load(const ModelFile& file, int threads) override {
+    return load_model(link_, file, threads);
+  }
+
+ private:
+  std::string url_;
+  std::shared_ptr<Link> link_;
+};
+
 class SocketDevice final : public Device {
  public:
-  SocketDevice(std::string url, LinkSettings settings, bool keeps_cpu_ops)
-      : url_(std::move(url)),
-        keeps_cpu_ops_(keeps_cpu_ops),
-        link_(std::make_shared<Link>(std::move(settings))) {}
+  SocketDevice(std::string url, std::shared_ptr<Link> link, bool keeps_cpu_ops)
+      : url_(std::move(url)), keeps_cpu_ops_(keeps_cpu_ops), link_(std::move(link)) {}
 
-  DeviceInfo info() const override {
-    DeviceInfo info = link_->board();
-    info.environment->versions["board"] = info.url;
-    info.description += ", served as " + info.url;
-    info.url = url_;
-    info.is_remote = true;
-    return info;
-  }
+  DeviceInfo info() const override { return info_of(*link_, url_); }
 
   /// An op that the board lacks is refused by the agent, with the reason, when it is prepared.
   bool can_run(const Network&, const Op& op) const override {
@@ -82,7 +100,12 @@ std::shared_ptr<Device> open(const DeviceUrl& url) {
   const bool keeps_cpu_ops = options.choice("cpu_ops", {"board", "local"}) == "local";
   std::string shown = fmt::format("socket://{}{}{}", label, settings.agent.text(),
                                   keeps_cpu_ops ? "?cpu_ops=local" : "");
-  return std::make_shared<SocketDevice>(std::move(shown), std::move(settings), keeps_cpu_ops);
+  auto link = std::make_shared<Link>(std::move(settings));
+  if (!link->takes_whole_models())
+    return std::make_shared<SocketDevice>(std::move(shown), std::move(link), keeps_cpu_ops);
+  require(!keeps_cpu_ops, "cpu_ops cannot be local, since the agent's {} takes whole models",
+          link->board().url);
+  return std::make_shared<SocketModelDevice>(std::move(shown), std::move(link));
 }
 
 }  // namespace

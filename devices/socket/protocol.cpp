@@ -58,7 +58,7 @@ bool are_equal(const Digest& a, const Digest& b) {
 }
 
 std::string read_token(const std::filesystem::path& file) {
-  std::string token = read_file(file);
+  std::string token = read_file(file, limits::yaml_bytes);
   // Dropping the zeros turns ASCII in UTF-16, as PowerShell writes it, into plain ASCII.
   std::erase(token, '\0');
   for (const std::string_view mark : {"\xEF\xBB\xBF", "\xFF\xFE", "\xFE\xFF"}) {

@@ -9,6 +9,7 @@
 
 #include "devices/bytes.h"
 #include "devices/socket/connection.h"
+#include "graph/limits.h"
 #include "npuscope/runtime/frame_times.h"
 
 // What the client and the agent agree on. docs/protocol.md gives every field.
@@ -25,8 +26,8 @@ inline constexpr U16 protocol_version = 1;
 /// Ends the client's greeting, so that a server which reads lines answers at once.
 inline constexpr std::string_view blank_line = "\r\n\r\n";
 
-inline constexpr U32 most_field_bytes = 64 << 20;
-inline constexpr U64 most_payload_bytes = U64{1} << 31;
+inline constexpr U32 most_field_bytes = limits::message_field_bytes.most;
+inline constexpr U64 most_payload_bytes = limits::message_payload_bytes.most;
 
 /// A challenge, a proof or a network's hash.
 using Digest = std::array<std::byte, 32>;
@@ -55,6 +56,10 @@ enum class Message : U32 {
   reset,
   release,  ///< Has no reply, and nor has the next.
   ping,
+  load_model,
+  settle_model,
+  run_model,
+  report_model,
   // Replies.
   done = 100,
   error,

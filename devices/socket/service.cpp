@@ -11,15 +11,12 @@
 namespace npuscope::remote {
 namespace {
 
-/// What an id costs at the least, so that empty buffers cannot be had without end.
-constexpr U64 bookkeeping_bytes = 4096;
-
 /// About what a session takes: its weights as sent and as packed, the feature maps that are alive
 /// at once, and its inputs and outputs again.
 U64 memory_needed(const Network& network) {
   std::vector<Block> blocks =
       feature_map_blocks(network, std::vector<bool>(network.ops.size(), true));
-  U64 size_bytes = bookkeeping_bytes + std::max(place_blocks(blocks, true), planned_bytes(network));
+  U64 size_bytes = std::max(place_blocks(blocks, true), planned_bytes(network));
   for (const Value& value : network.values)
     size_bytes += value.constant ? 2 * value.constant->size_bytes() : 0;
   for (const auto* list : {&network.inputs(), &network.outputs()}) {
@@ -50,10 +47,17 @@ Service::Service(Channel& channel, std::shared_ptr<Device> device, NetworkCache&
 
 void Service::answer_next() {
   static const std::map<Message, void (Service::*)(ByteReader&)> handlers = {
-      {Message::open, &Service::open},   {Message::upload, &Service::upload},
-      {Message::run, &Service::run},     {Message::allocate, &Service::allocate},
-      {Message::write, &Service::write}, {Message::read, &Service::read},
-      {Message::reset, &Service::reset}};
+      {Message::open, &Service::open},
+      {Message::upload, &Service::upload},
+      {Message::run, &Service::run},
+      {Message::allocate, &Service::allocate},
+      {Message::write, &Service::write},
+      {Message::read, &Service::read},
+      {Message::reset, &Service::reset},
+      {Message::load_model, &Service::load_model},
+      {Message::settle_model, &Service::settle_model},
+      {Message::run_model, &Service::run_model},
+      {Message::report_model, &Service::report_model}};
   const Message type = channel_.receive();
   ByteReader request = channel_.received();
   if (type == Message::ping || type == Message::release) {
@@ -88,7 +92,20 @@ void Service::answer_next() {
   }
 }
 
+void Service::refuse_if_for_models() const {
+  if (const auto* device = dynamic_cast<const ModelDevice*>(device_.get()))
+    device->refuse_networks();
+}
+
+void Service::read_input(Tensor& input) {
+  channel_.read_payload(input.bytes());
+  if (input.type().dtype != DType::boolean) return;
+  // Only 0 and 1 are bools.
+  for (std::byte& byte : input.bytes()) byte = std::byte{byte != std::byte{0}};
+}
+
 void Service::open(ByteReader& request) {
+  refuse_if_for_models();
   const auto threads = request.get<U32>();
   Digest hash{};
   std::ranges::copy(request.get_bytes(hash.size()), hash.begin());
@@ -102,6 +119,7 @@ void Service::open(ByteReader& request) {
 }
 
 void Service::upload(ByteReader& request) {
+  refuse_if_for_models();
   const auto threads = request.get<U32>();
   const std::string text = request.get_text();
   const U64 weight_bytes = channel_.payload_left();
@@ -132,7 +150,7 @@ void Service::require_room(const std::string& what, U64 size_bytes) const {
 }
 
 void Service::load(Network network, U32 threads) {
-  const U64 size_bytes = memory_needed(network);
+  const U64 size_bytes = bookkeeping_bytes + memory_needed(network);
   require_room("network '" + network.name + "'", size_bytes);
   // The client keeps the statistics. A profiler that is off keeps the session from making its own.
   const SessionOptions options{.threads = static_cast<int>(threads),
@@ -159,12 +177,7 @@ void Service::run(ByteReader& request) {
     const std::shared_ptr<Buffer>& wanted = id == 0 ? staged[i].buffer() : buffer(id);
     if (bound[i].buffer() != wanted)
       bound[i] = id == 0 ? staged[i] : Tensor(staged[i].type(), device_, wanted);
-    if (id != 0 || i >= input_count) continue;
-    channel_.read_payload(bound[i].bytes());
-    // Only 0 and 1 are bools.
-    if (bound[i].type().dtype == DType::boolean) {
-      for (std::byte& byte : bound[i].bytes()) byte = std::byte{byte != std::byte{0}};
-    }
+    if (id == 0 && i < input_count) read_input(bound[i]);
   }
   require(channel_.payload_left() == 0, "the inputs have {} bytes too many",
           channel_.payload_left());
@@ -222,6 +235,7 @@ void Service::reset(ByteReader&) { device_->reset(); }
 
 void Service::release(U32 id) {
   if (const auto session = sessions_.extract(id)) used_bytes_ -= session.mapped().size_bytes;
+  if (const auto model = models_.extract(id)) used_bytes_ -= model.mapped().size_bytes;
   const auto released = buffers_.extract(id);
   if (!released) return;
   used_bytes_ -= std::max<U64>(released.mapped()->size_bytes(), bookkeeping_bytes);

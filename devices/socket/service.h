@@ -8,6 +8,7 @@
 
 #include "devices/socket/network_cache.h"
 #include "npuscope/runtime/session.h"
+#include "runtime/model_program.h"
 
 namespace npuscope::remote {
 
@@ -25,6 +26,9 @@ class Service {
   void answer_next();
 
  private:
+  /// What an id costs at the least, so that empty buffers cannot be had without end.
+  static constexpr U64 bookkeeping_bytes = 4096;
+
   struct Loaded {
     Session session;
     U64 size_bytes = 0;
@@ -32,6 +36,15 @@ class Service {
     /// them.
     std::vector<Tensor> staged;
     std::vector<Tensor> bound;
+  };
+
+  struct LoadedModel {
+    std::shared_ptr<ModelProgram> program;
+    U64 size_bytes = 0;
+    bool is_settled = false;
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    int unreported_runs = 0;
   };
 
   // Each reads its request, and fills the reply.
@@ -42,7 +55,17 @@ class Service {
   void write(ByteReader& request);
   void read(ByteReader& request);
   void reset(ByteReader& request);
+  void load_model(ByteReader& request);
+  void settle_model(ByteReader& request);
+  void run_model(ByteReader& request);
+  void report_model(ByteReader& request);
 
+  void refuse_if_for_models() const;
+  /// From the payload.
+  void read_input(Tensor& input);
+  void read_inputs(std::span<Tensor> inputs);
+  /// Reads a model's id.
+  LoadedModel& get_model(ByteReader& request, bool is_settled);
   void release(U32 id);
   void load(Network network, U32 threads);
   void require_room(const std::string& what, U64 size_bytes) const;
@@ -60,6 +83,7 @@ class Service {
   U64 frames_ = 0;
   std::map<U32, std::shared_ptr<Buffer>> buffers_;
   std::map<U32, Loaded> sessions_;
+  std::map<U32, LoadedModel> models_;
   std::vector<std::byte> transit_;  ///< For `write` and `read`.
 };
 

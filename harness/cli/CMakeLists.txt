@@ -16,4 +16,4 @@ add_executable(npuscope ${sources})
 npuscope_configure(npuscope)
 target_link_libraries(npuscope PRIVATE
   npuscope::bench npuscope::board npuscope::command_line npuscope::onnx npuscope::passes
-  npuscope::report npuscope::vision npuscope::window nlohmann_json::nlohmann_json)
+  npuscope::conformance npuscope::report npuscope::vision npuscope::window nlohmann_json::nlohmann_json)

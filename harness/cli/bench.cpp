@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <exception>
 #include <new>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -154,6 +155,8 @@ class MatrixRun {
     save();
   }
 
+  const BenchRow& last_row() const { return matrix_.rows.back(); }
+
   void finish(const Targets& targets, bool is_complete) {
     matrix_.is_complete = is_complete;
     if (matrix_.rows.empty()) return;
@@ -213,10 +216,13 @@ void run_matrix(BenchOptions& options) {
   try {
     for (const fs::path& model : models) {
       ModelBench bench(model, options.rows);
+      std::set<std::string> without_variants;
       for (const Variant& variant : variants) {
         for (const std::string& device : options.devices) {
           bench.set_place(fmt::format("row {} of {}", ++number, count));
+          if (without_variants.contains(device)) continue;
           run.add(bench, variant, device);
+          if (run.last_row().variant == whole_variant) without_variants.insert(device);
         }
       }
     }

@@ -17,7 +17,6 @@
 #include "npuscope/harness/report.h"
 #include "npuscope/passes/rewrite.h"
 #include "npuscope/runtime/session.h"
-#include "runtime/machine.h"
 
 namespace npuscope::cli {
 namespace {
@@ -90,6 +89,16 @@ Network load_shaped(const Source& source, const std::vector<Shape>& shapes, cons
     return given_input(shapes, files, index, name);
   };
   return read_onnx(source.model_path(), evaluate, {model.dims, model.shapes, sample});
+}
+
+void check_shapes(const Network& network, const std::vector<Shape>& shapes) {
+  require(shapes.empty() || shapes.size() == network.inputs().size(),
+          "--in-shapes has {} shapes, for {} inputs", shapes.size(), network.inputs().size());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    const Value& input = network.value(network.inputs()[i]);
+    require(input.type.shape == shapes[i], "--in-shapes: the input '{}' is {}, and cannot be {}",
+            input.name, to_string(input.type.shape), to_string(shapes[i]));
+  }
 }
 
 /// A model that leaves its batch open is read again, and any other is rewritten.
@@ -174,13 +183,10 @@ const Network& ModelBench::loaded(const Source& source) {
   if (loaded_) return *loaded_;
   const std::vector<Shape>& shapes = options_.shapes;
   Network network = load_shaped(source, shapes, options_.source.inputs);
-  const std::size_t inputs = network.inputs().size();
-  require(shapes.empty() || shapes.size() == inputs, "--in-shapes has {} shapes, for {} inputs",
-          shapes.size(), inputs);
 
   // A shape or a tensor file asks for a batch too.
   std::optional<std::int64_t> batch = options_.batch;
-  if (inputs > 0) {
+  if (!network.inputs().empty()) {
     const Value& first = network.value(network.inputs()[0]);
     const Shape given =
         given_input(shapes, options_.source.inputs, 0, first.name).value_or(Value()).type.shape;
@@ -191,11 +197,7 @@ const Network& ModelBench::loaded(const Source& source) {
     }
     if (batch && (own.empty() || own[0] != *batch)) network = rebatched(source, network, *batch);
   }
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    const Value& input = network.value(network.inputs()[i]);
-    require(input.type.shape == shapes[i], "--in-shapes: the input '{}' is {}, and cannot be {}",
-            input.name, to_string(input.type.shape), to_string(shapes[i]));
-  }
+  check_shapes(network, shapes);
   return loaded_.emplace(std::move(network));
 }
 
@@ -227,19 +229,18 @@ const Network& ModelBench::compiled(const Source& source, const SourceOptions& o
   return compiled_[key];
 }
 
-std::string ModelBench::time(const Network& network, const Source& source,
-                             const std::shared_ptr<Device>& device, BenchRow& row) const {
+std::string ModelBench::time(const Runnable& runnable, const Source& source,
+                             std::optional<PeakMemory>& memory, BenchRow& row) const {
   const Config& config = source.config();
   const BenchSettings& settings = options_.settings;
-  InputFeed feed(network, config, options_.source.inputs, config.dataset);
+  InputFeed feed(runnable.network, config, options_.source.inputs, config.dataset);
   const std::vector<Tensor> inputs = feed.prepare(feed.next().value()).tensors;
 
   FrameTimer timer(settings.rule);
   std::optional<CoreBinding> binding;
-  if (settings.core_binding) binding.emplace();
-  const PeakMemory memory;
-  Session session(
-      network, {device},
+  if (settings.core_binding && !runnable.is_whole()) binding.emplace();
+  if (!memory) memory.emplace();
+  Session session = runnable.open(
       {.threads = config.model.threads != 0 ? config.model.threads : threads_from_environment(),
        .reuse_memory = settings.memory_policy != "perf"});
   session.enable_profiling(settings.profiling);
@@ -265,7 +266,8 @@ std::string ModelBench::time(const Network& network, const Source& source,
     timer.measure(frame, [&, is_first = true](double done) mutable {
       // Later the times themselves take memory.
       if (std::exchange(is_first, false)) {
-        if (const auto bytes = memory.bytes()) row.peak_memory_bytes = *bytes + row.size_bytes;
+        if (const auto bytes = memory->bytes())
+          row.peak_memory_bytes = *bytes + (runnable.is_whole() ? 0 : row.size_bytes);
       }
       progress.show(static_cast<std::int64_t>(100 * done));
     });
@@ -279,6 +281,59 @@ std::string ModelBench::time(const Network& network, const Source& source,
          phase_table(profile) + "\n" + op_table(profile) + "\n";
 }
 
+Runnable ModelBench::built(const Variant& variant, const Source& source, const Network& plain,
+                           std::shared_ptr<Device> device, BenchRow& row) const {
+  Runnable runnable{{source.rewrite(plain), std::move(device)}};
+  Network& network = runnable.network;
+  apply_memory_policy(network, options_.settings.memory_policy);
+  const std::string precision = precision_of(network);
+  if (variant.name.empty()) row.variant = precision;
+  if (!variant.precision.empty() && variant.precision != precision)
+    row.notes.push_back(fmt::format("most of its products are in {} all the same", precision));
+  row.batch = options_.batch.value_or(batch_of(*loaded_));
+  row.parameters = count_parameters(*loaded_);
+  row.macs = count_macs(*loaded_);
+  row.size_bytes = constant_bytes(network);
+  return runnable;
+}
+
+/// Only of a model that our own reader takes.
+void ModelBench::count_whole(const Source& source, BenchRow& row) {
+  try {
+    row.parameters = count_parameters(loaded(source));
+    row.macs = count_macs(*loaded_);
+  } catch (const InputError&) {
+    row.notes.emplace_back("its parameters and GFLOPs are unknown, as npuscope cannot read it");
+  }
+}
+
+Runnable ModelBench::loaded_whole(const Source& source, const std::shared_ptr<Device>& device,
+                                  BenchRow& row) const {
+  WholeModelOptions options{.threads = threads_from_environment()};
+  if (!options_.shapes.empty()) {
+    options.sample_input = [&](std::size_t index, const std::string& name) {
+      return given_input(options_.shapes, {}, index, name);
+    };
+  }
+  Runnable runnable = source.load_whole(device, options);
+  check_shapes(runnable.network, options_.shapes);
+  if (options_.batch && batch_of(runnable.network) != *options_.batch) {
+    for (const ValueId id : runnable.network.inputs()) {
+      const Value& input = runnable.network.value(id);
+      Shape& shape = options.shapes[input.name] = input.type.shape;
+      if (!shape.empty()) shape[0] = *options_.batch;
+    }
+    runnable = {};
+    runnable = with_context("--batch", [&] { return source.load_whole(device, options); });
+  }
+  const BenchSettings& settings = options_.settings;
+  if (settings.core_binding || !settings.max_isa.empty() || !settings.memory_policy.empty())
+    row.notes.emplace_back("core binding, an instruction-set cap and --mm-policy do not reach it");
+  row.batch = options_.batch.value_or(batch_of(runnable.network));
+  row.size_bytes = fs::file_size(source.model_path());
+  return runnable;
+}
+
 std::string ModelBench::measure(const Variant& variant, const std::string& url, BenchRow& row) {
   const SourceOptions options = options_for(variant, url);
   const Source source(options);
@@ -287,33 +342,38 @@ std::string ModelBench::measure(const Variant& variant, const std::string& url, 
   if (data) scored.emplace(for_scoring(options, source.config(), *data, options_.scoring));
   const std::shared_ptr<Device> device = source.open_device();
 
-  if (const std::optional<Environment> board = device->info().environment) {
+  if (const std::optional<Environment> board = device->info().environment;
+      board && device->info().is_remote) {
     row.notes.push_back(
         fmt::format("it ran on the agent's machine ({}, {}), which core binding, an "
                     "instruction-set cap and the memory figure do not reach",
                     board->cpu, board->isa));
   }
-  const Network& plain = compiled(source, options, data != nullptr);
-  Network network = source.rewrite(plain);
-  apply_memory_policy(network, options_.settings.memory_policy);
-  const std::string precision = precision_of(network);
-  if (variant.name.empty()) row.variant = precision;
-  if (!variant.precision.empty() && variant.precision != precision)
-    row.notes.push_back(fmt::format("most of its products are in {} all the same", precision));
-  if (const std::optional<std::string> note = calibration_note(network); note && data)
+  Runnable runnable;
+  const Network* plain = nullptr;
+  std::optional<PeakMemory> memory;
+  if (takes_whole_models(*device)) {
+    row.variant = whole_variant;
+    if (!variant.name.empty()) row.notes.emplace_back("it runs the file as it is, in no variants");
+    const Source as_given(options_for({}, url));
+    count_whole(as_given, row);
+    memory.emplace();
+    runnable = loaded_whole(as_given, device, row);
+  } else {
+    plain = &compiled(source, options, data != nullptr);
+    runnable = built(variant, source, *plain, device, row);
+  }
+  if (const std::optional<std::string> note = calibration_note(runnable.network); note && data)
     row.notes.push_back(*note);
-  row.stage = to_string(network.stage);
-  row.batch = options_.batch.value_or(batch_of(*loaded_));
-  row.parameters = count_parameters(*loaded_);
-  row.macs = count_macs(*loaded_);
-  row.size_bytes = constant_bytes(network);
+  row.stage = runnable.stage_name();
 
-  std::string op_times = time(network, source, device, row);
+  std::string op_times = time(runnable, source, memory, row);
   if (data) {
     // DetPost has the least score built in, so the scored network is not the timed one.
+    if (plain != nullptr) runnable.network = scored->rewrite(*plain);
     Evaluation result;
-    score_network(scored->rewrite(plain), device, scored->config(), source.config().decode.conf,
-                  *data, options_.scoring, result);
+    score_network(runnable, scored->config(), source.config().decode.conf, *data, options_.scoring,
+                  result);
     std::tie(row.metric, row.metric_value) = result.metric(options_.scoring);
     row.metric_samples = result.samples;
     if (result.skipped > 0)

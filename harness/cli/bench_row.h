@@ -8,6 +8,7 @@
 
 #include "harness/bench/matrix.h"
 #include "harness/cli/eval_run.h"
+#include "runtime/machine.h"
 
 namespace npuscope::cli {
 
@@ -18,6 +19,9 @@ struct Variant {
   bool is_stripped = false;
   bool is_merged = false;
 };
+
+/// The one row of a device that takes whole models, which has no others.
+inline constexpr std::string_view whole_variant = "file";
 
 /// From lists with commas, in which "all" stands for the five simple ones. Throws InputError.
 std::vector<Variant> parse_variants(const Strings& lists);
@@ -56,8 +60,13 @@ class ModelBench {
   const Network& loaded(const Source& source);
   const DataSet* data_for(const Config& config, BenchRow& row);
   const Network& compiled(const Source& source, const SourceOptions& options, bool is_scored);
-  std::string time(const Network& network, const Source& source,
-                   const std::shared_ptr<Device>& device, BenchRow& row) const;
+  Runnable built(const Variant& variant, const Source& source, const Network& plain,
+                 std::shared_ptr<Device> device, BenchRow& row) const;
+  Runnable loaded_whole(const Source& source, const std::shared_ptr<Device>& device,
+                        BenchRow& row) const;
+  void count_whole(const Source& source, BenchRow& row);
+  std::string time(const Runnable& runnable, const Source& source,
+                   std::optional<PeakMemory>& memory, BenchRow& row) const;
 
   std::filesystem::path model_;
   const RowOptions& options_;

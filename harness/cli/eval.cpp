@@ -181,16 +181,21 @@ void score_source(const EvalOptions& options, const Source& given, EvalReport& r
   const std::vector<DataSet> sets = open_all(options, given.config());
   const Source source(for_scoring(options.source, given.config(), sets.front(), options.scoring));
   const std::shared_ptr<Device> device = source.open_device();
-  Network network = source.load();
-  const Stage stage = source.stage_for(network, Stage::generated);
-  network = source.advance(std::move(network), stage,
-                           calibrator_for(options.source, source.config(), options.scoring, true));
-  report = {network.name, std::string(to_string(stage)), source.config().model.device,
+  Runnable runnable =
+      takes_whole_models(*device) ? source.load_whole(device) : Runnable{{source.load(), device}};
+  Network& network = runnable.network;
+  if (!runnable.is_whole()) {
+    const Stage stage = source.stage_for(network, Stage::generated);
+    network =
+        source.advance(std::move(network), stage,
+                       calibrator_for(options.source, source.config(), options.scoring, true));
+  }
+  report = {network.name, runnable.stage_name(), source.config().model.device,
             given.config().decode.conf};
   if (const std::optional<std::string> note = calibration_note(network))
     report.notes.push_back(*note);
   for (const DataSet& data : sets) {
-    score_network(network, device, source.config(), report.confident_score, data, options.scoring,
+    score_network(runnable, source.config(), report.confident_score, data, options.scoring,
                   report.results.emplace_back());
   }
 }

@@ -238,9 +238,9 @@ std::string shortfall_of(const std::string& metric, double value, std::optional<
   return fmt::format("{} is {:.6g}, below the floor of {}", metric, value, *floor);
 }
 
-void score_network(const Network& network, const std::shared_ptr<Device>& device,
-                   const Config& config, double confident_score, const DataSet& data,
-                   const ScoringOptions& options, Evaluation& result) {
+void score_network(const Runnable& runnable, const Config& config, double confident_score,
+                   const DataSet& data, const ScoringOptions& options, Evaluation& result) {
+  const Network& network = runnable.network;
   require(network.inputs().size() == 1, "a data set feeds one input, and the network has {}",
           network.inputs().size());
   InputFeed feed(network, config, {});
@@ -248,7 +248,7 @@ void score_network(const Network& network, const std::shared_ptr<Device>& device
   std::ranges::for_each(decoder.warnings(), warn);
   const std::vector<int> labels = labels_for(data, config, decoder.class_count());
   const bool is_small = config.model.threads == 0 && count_macs(network) < macs_worth_threads;
-  Session session(network, {device}, {.threads = is_small ? 1 : config.model.threads});
+  Session session = runnable.open({.threads = is_small ? 1 : config.model.threads});
 
   Tally tally(data.kind, confident_score);
   result = {to_utf8(data.path), data.kind};

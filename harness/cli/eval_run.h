@@ -57,9 +57,8 @@ std::string shortfall_of(const std::string& metric, double value, std::optional<
 
 /// `config` is from `for_scoring`, and `confident_score` the least that precision and recall count.
 /// If it is interrupted or the device fails, `result` has the samples so far.
-void score_network(const Network& network, const std::shared_ptr<Device>& device,
-                   const Config& config, double confident_score, const DataSet& data,
-                   const ScoringOptions& options, Evaluation& result);
+void score_network(const Runnable& runnable, const Config& config, double confident_score,
+                   const DataSet& data, const ScoringOptions& options, Evaluation& result);
 
 /// The same for the boxes of a COCO results file.
 Evaluation score_detections(const std::filesystem::path& file, double confident_score,

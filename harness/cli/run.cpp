@@ -72,7 +72,9 @@ void run(const SourceOptions& source_options, const RunOptions& options) {
   const Source source(source_options);
   const Config& config = source.config();
   const std::shared_ptr<Device> device = source.open_device();
-  Network network = source.load();
+  Runnable runnable =
+      takes_whole_models(*device) ? source.load_whole(device) : Runnable{{source.load(), device}};
+  Network& network = runnable.network;
   const ReportFiles files(with_logs(options, network, config), [&](const fs::path& path) {
     source.check_output(path);
     sparing(source_options.inputs)(path);
@@ -83,8 +85,10 @@ void run(const SourceOptions& source_options, const RunOptions& options) {
   };
   feed_for(network);
 
-  const Stage stage = source.stage_for(network, Stage::generated);
-  network = source.advance(std::move(network), stage);
+  if (!runnable.is_whole()) {
+    const Stage stage = source.stage_for(network, Stage::generated);
+    network = source.advance(std::move(network), stage);
+  }
   InputFeed feed = feed_for(network);
   const fs::path results_folder =
       config.dataset.res.value_or(in_logs(options, network, "_results"));
@@ -95,8 +99,7 @@ void run(const SourceOptions& source_options, const RunOptions& options) {
     if (!refusal.empty())
       warn(fmt::format("{}: nothing is shown, because {}", config.where("imodel.show"), refusal));
   }
-  FrameRunner runner(std::move(network), device, {.threads = config.model.threads}, options.frames,
-                     feed, results);
+  FrameRunner runner(runnable, {.threads = config.model.threads}, options.frames, feed, results);
   runner.warm_up(feed_for(runner.network()));
   std::optional<std::string> incomplete;
   const std::exception_ptr failure = measure(runner, incomplete);

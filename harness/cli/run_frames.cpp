@@ -71,9 +71,8 @@ void ResultSink::finish() const {
             : "\n");
 }
 
-FrameRunner::FrameRunner(Network network, const std::shared_ptr<Device>& device,
-                         SessionOptions session, const FrameOptions& options, InputFeed& feed,
-                         ResultSink& results)
+FrameRunner::FrameRunner(const Runnable& runnable, SessionOptions session,
+                         const FrameOptions& options, InputFeed& feed, ResultSink& results)
     : options_(options),
       feed_(feed),
       results_(results),
@@ -84,7 +83,7 @@ FrameRunner::FrameRunner(Network network, const std::shared_ptr<Device>& device,
       postprocess_name_(profiler_->name("postprocess", frame_name_)),
       save_name_(profiler_->name("save", frame_name_)),
       pipeline_(static_cast<int>(options.in_flight), *profiler_, frame_name_),
-      session_(std::move(network), {device}, profiled(std::move(session))),
+      session_(runnable.open(profiled(std::move(session)))),
       slots_(options.in_flight) {
   if (!options_.count && feed.count() == 1) options_.count = frames_for_one_input;
   for (Slot& slot : slots_) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "harness/cli/input_feed.h"
+#include "harness/cli/source.h"
 #include "harness/vision/results.h"
 #include "harness/vision/steps.h"
 #include "npuscope/runtime/session.h"
@@ -59,8 +60,8 @@ struct FrameOptions {
 class FrameRunner {
  public:
   /// The feed and the sink must outlive it.
-  FrameRunner(Network network, const std::shared_ptr<Device>& device, SessionOptions session,
-              const FrameOptions& options, InputFeed& feed, ResultSink& results);
+  FrameRunner(const Runnable& runnable, SessionOptions session, const FrameOptions& options,
+              InputFeed& feed, ResultSink& results);
 
   const Network& network() const { return session_.network(); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -67,6 +68,35 @@ void refuse_icraft_hard_ops(const Source& source) {
   if (network.stage >= Stage::quantized) to_runnable(network);
 }
 
+/// Other JSON can be a vendor's model.
+bool is_own_stage_file(const fs::path& path) {
+  if (!is_stage_file(path)) return false;
+  std::string start(256, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find("npuscope.network/") != std::string::npos;
+}
+
+/// Those that are set, of the settings that steer our own compilation.
+Strings stage_settings(const ModelSettings& model, bool has_calibration) {
+  const std::pair<const char*, bool> settings[] = {
+      {"stage", model.stage.has_value()},
+      {"bits", model.bits.has_value()},
+      {"calibrate", has_calibration || !model.calibrate.empty()},
+      {"keep_int16", !model.keep_int16.empty()},
+      {"keep_float", !model.keep_float.empty()},
+      {"speedmode", model.merge_hard_ops},
+      {"compressFtmp", model.compress_feature_maps.value_or(false)},
+      {"strip_input_casts", model.strip_input_casts.is_any()},
+      {"strip_output_casts", model.strip_output_casts.is_any()},
+      {"fpga_ops", !model.fpga_ops.empty()},
+      {"kernels", !model.kernels.empty()}};
+  Strings names;
+  for (const auto& [name, is_set] : settings) {
+    if (is_set) names.emplace_back(name);
+  }
+  return names;
+}
+
 Strings overrides_of(const SourceOptions& options) {
   Strings overrides = options.settings;
   const auto add = [&](const char* key, const std::string& flag) {
@@ -113,15 +143,21 @@ void add_run_flags(Flags& flags, SourceOptions& options) {
   flags.integer("--threads", options.threads, 0, 1024, "Threads (default: one a core, up to 16)");
 }
 
+Session Runnable::open(SessionOptions options) const {
+  return is_whole() ? Session(*this, std::move(options))
+                    : Session(network, {device}, std::move(options));
+}
+
+std::string Runnable::stage_name() const {
+  return std::string(is_whole() ? "whole model" : to_string(network.stage));
+}
+
 Source::Source(SourceOptions options) : options_(std::move(options)) {
   const fs::path path = to_path(options_.source);
   if (is_yaml(path) && !is_kernel_file(path)) {
     config_ = load_config(path, overrides_of(options_));
   } else {
     require(path_exists(path), "{} does not exist", options_.source);
-    require(extension_of(path) == ".onnx" || is_stage_file(path) || is_yaml(path),
-            "{} must be a config (.yaml), an ONNX model (.onnx) or a stage file (.json)",
-            options_.source);
     config_ = make_config(overrides_of(options_));
     model_ = path;
     if (is_yaml(path)) config_.model.kernels.push_back(path);
@@ -153,7 +189,7 @@ fs::path Source::model_path() const {
 }
 
 std::shared_ptr<Device> Source::open_device() const {
-  refuse_icraft_hard_ops(*this);
+  if (is_board(config_.model.device)) refuse_icraft_hard_ops(*this);
   const std::vector<FpgaKernel> kernels = kernels_of(config_);
   const auto open = [&] { return open_board(config_.model.device, kernels); };
   return options_.device.empty() ? with_context(config_.where("imodel.device"), open) : open();
@@ -163,6 +199,10 @@ Network Source::read() const {
   const fs::path path = model_path();
   const ModelSettings& model = config_.model;
   if (model_ && is_yaml(path)) return kernel_network(read_fpga_kernel(path));
+  require(!model_ || extension_of(path) == ".onnx" || is_stage_file(path),
+          "{} must be a config (.yaml), an ONNX model (.onnx) or a stage file (.json); any other "
+          "model needs a --device that takes it whole",
+          options_.source);
   if (!is_stage_file(path)) {
     const auto sample = [&](std::size_t index, const std::string& name) {
       return sample_of_input(options_.inputs, config_.dataset, index, name);
@@ -189,6 +229,30 @@ Network Source::load() const {
   if (!is_icraft(network)) return network;
   const Stage stage = network.stage;
   return compile(to_runnable(std::move(network)), stage, {.evaluate = evaluate});
+}
+
+Runnable Source::load_whole(std::shared_ptr<Device> device, WholeModelOptions options) const {
+  const fs::path path = model_path();
+  const ModelSettings& model = config_.model;
+  const std::string url = device->info().url;
+  require(!is_yaml(path) && !is_own_stage_file(path),
+          "{} takes a whole model, and cannot run {}; give it the model's own file, or the one "
+          "that 'npuscope compile --export-onnx' writes",
+          url, to_utf8(path));
+  if (const Strings unused = stage_settings(model, !options_.calibrate.empty()); !unused.empty()) {
+    warn(fmt::format("{} runs the model as its file has it, so these settings have no effect: {}",
+                     url, fmt::join(unused, ", ")));
+  }
+  options.dims = model.dims;
+  options.shapes.insert(model.shapes.begin(), model.shapes.end());
+  if (model.threads != 0) options.threads = model.threads;
+  if (!options.sample_input) {
+    options.sample_input = [&](std::size_t index, const std::string& name) {
+      return sample_of_input(options_.inputs, config_.dataset, index, name);
+    };
+  }
+  const Progress progress("loading", std::nullopt);
+  return {load_whole_model(std::move(device), path, options)};
 }
 
 void Source::check_output(const fs::path& path) const {

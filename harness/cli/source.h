@@ -5,7 +5,8 @@
 
 #include "harness/cli/flags.h"
 #include "harness/config/config.h"
-#include "npuscope/runtime/device.h"
+#include "npuscope/runtime/session.h"
+#include "npuscope/runtime/whole_model.h"
 
 namespace npuscope::cli {
 
@@ -29,6 +30,14 @@ void add_source_flags(Flags& flags, SourceOptions& options, const char* stage_he
 /// Declares --device, --input and --threads.
 void add_run_flags(Flags& flags, SourceOptions& options);
 
+/// What a Session is made of: a network and its device, or a model that the device has taken whole.
+struct Runnable : WholeModel {
+  bool is_whole() const { return program != nullptr; }
+  Session open(SessionOptions options) const;
+  /// For a report.
+  std::string stage_name() const;
+};
+
 /// A command's SOURCE and flags, on their way to a network.
 class Source {
  public:
@@ -46,6 +55,9 @@ class Source {
   Network read() const;
   /// The same in ops that can run.
   Network load() const;
+  /// For a device that takes whole models. Warns of the settings that only stages have. Open shapes
+  /// are settled by `options`, and else by the config and the inputs.
+  Runnable load_whole(std::shared_ptr<Device> device, WholeModelOptions options = {}) const;
   /// Throws InputError if `path` cannot be written, or is the config or the model.
   void check_output(const std::filesystem::path& path) const;
   /// The stage that was asked for. Otherwise a stage file's own, and `for_onnx` for an ONNX model.

@@ -116,6 +116,13 @@ void verify_network(const VerifyOptions& options) {
                                          : with_context("--reference-device", [&] {
                                              return open_device(options.reference_device);
                                            })};
+  for (const Verifier::Side* side : {&candidate, &reference}) {
+    require(
+        !takes_whole_models(*side->device),
+        "{} takes a whole model and shows no values inside it, so verify cannot use it; compare "
+        "what 'run --save-outputs' writes, or use eval",
+        side->device->info().url);
+  }
   std::tie(reference.network, candidate.network) = build_both(options, source);
   VerifyContext context{feed_both(options, config, reference, candidate)};
   if (const std::optional<std::string> note = calibration_note(candidate.network))

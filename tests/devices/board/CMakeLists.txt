@@ -6,11 +6,44 @@ add_library(npuscope_test_board STATIC support.cpp)
 npuscope_configure(npuscope_test_board)
 target_compile_options(npuscope_test_board PRIVATE -O0)
 target_link_libraries(npuscope_test_board
-                      PUBLIC npuscope::board npuscope::onnx npuscope_test_networks npuscope_test_program)
+                      PUBLIC npuscope::board npuscope::conformance npuscope::onnx npuscope_test_networks
+                             npuscope_test_program)
 
 npuscope_sources(tests *_test.cpp)
-npuscope_test(board SOURCES ${tests} LINK npuscope_test_board nlohmann_json::nlohmann_json)
+if(NOT NPUSCOPE_PLUGINS OR NPUSCOPE_STATIC)
+  list(REMOVE_ITEM tests ort_test.cpp plugin_test.cpp)
+endif()
+npuscope_test(board SOURCES ${tests} ${PROJECT_SOURCE_DIR}/devices/ort/profile.cpp
+              LINK npuscope_test_board nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(board_test npuscope npuscope-agent)
+
+# add_test_plugin(SCHEME SOURCE)
+function(add_test_plugin scheme source)
+  add_library(npuscope-${scheme} MODULE ${source})
+  target_compile_options(npuscope-${scheme} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${NPUSCOPE_WERROR}>:-Werror>)
+  target_link_libraries(npuscope-${scheme} PRIVATE npuscope::plugin m)
+  set_target_properties(npuscope-${scheme} PROPERTIES PREFIX ""
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+  add_dependencies(board_test npuscope-${scheme})
+endfunction()
+
+if(plugin_test.cpp IN_LIST tests)
+  add_test_plugin(example-ops ${PROJECT_SOURCE_DIR}/examples/plugin/example_ops.c)
+  add_test_plugin(example-model ${PROJECT_SOURCE_DIR}/examples/plugin/example_model.c)
+  add_test_plugin(future future_plugin.c)
+  set_source_files_properties(plugin_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                              "NPUSCOPE_TEST_PLUGINS=\"${PROJECT_BINARY_DIR}/tests/plugins\"")
+  if(TARGET npuscope-ort)
+    add_dependencies(board_test npuscope-ort)
+    set(ort_plugin $<TARGET_FILE:npuscope-ort>)
+  endif()
+  set_source_files_properties(ort_test.cpp PROPERTIES COMPILE_DEFINITIONS "NPUSCOPE_ORT_PLUGIN=\"${ort_plugin}\"")
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME Plugins.BuildAgainstTheInstalledPackageAndPassTheSuite
+             COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_plugins.cmake)
+  endif()
+endif()
 
 add_executable(link_benchmark ${PROJECT_SOURCE_DIR}/tools/link_benchmark.cpp)
 npuscope_configure(link_benchmark)

@@ -1,8 +1,10 @@
-// What every device must do. NPUSCOPE_TEST_DEVICE adds one more, such as a real board.
+// The conformance suite on the built-in devices, and what one that runs every hard op must do
+// beyond it. NPUSCOPE_TEST_DEVICE adds one more, such as a real board.
+
+#include "harness/conformance/conformance.h"
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <list>
 
 #include "graph/subnetwork.h"
@@ -11,8 +13,6 @@
 
 namespace npuscope::test {
 namespace {
-
-using testing::HasSubstr;
 
 struct Subject {
   std::string name;
@@ -47,34 +47,14 @@ class Conformance : public testing::TestWithParam<Subject> {
   Conformance() {
     const Subject& subject = GetParam();
     if (subject.served) agent_.emplace(subject.url);
-    device_ = open_device(agent_ ? agent_->url(*subject.served) : subject.url);
-  }
-
-  /// The quantized stage's plain kernels are the yardstick.
-  void expect_exact(const Network& parsed, const CompileOptions& options = {}) {
-    const Network quantized = compiled(parsed, Stage::quantized, options);
-    Session reference(quantized);
-    for (const Stage stage : {Stage::adapted, Stage::generated}) {
-      Session session(compiled(quantized, stage, options), {device_});
-      for (const int seed : {3, 4}) {
-        const std::vector<Tensor> inputs = random_inputs(parsed, seed);
-        EXPECT_TRUE(same_bytes(session.forward(inputs), reference.forward(inputs)))
-            << outline(session.network());
-      }
-    }
+    url_ = agent_ ? agent_->url(*subject.served) : subject.url;
+    device_ = open_device(url_);
   }
 
   std::optional<AgentProcess> agent_;
+  std::string url_;
   std::shared_ptr<Device> device_;
 };
-
-std::vector<std::byte> pattern(std::size_t count, int seed) {
-  std::vector<std::byte> bytes(count);
-  unsigned state = seed;
-  for (std::size_t i = 0; i < count; ++i)
-    bytes[i] = static_cast<std::byte>((state = state * 1103515245 + 12345) >> 16);
-  return bytes;
-}
 
 std::size_t bytes_copied(const Session& session, bool to_device) {
   std::size_t sum = 0;
@@ -83,65 +63,15 @@ std::size_t bytes_copied(const Session& session, bool to_device) {
   return sum;
 }
 
-TEST_P(Conformance, CopiesAnyRangeAndLeavesTheRest) {
-  const std::shared_ptr<Buffer> buffer = device_->allocate(1000);
-  EXPECT_EQ(buffer->size_bytes(), 1000);
-  std::vector<std::byte> expected = pattern(1000, 0);
-  device_->copy_in(expected, {buffer.get()});
-  Random random(1);
-  for (int round = 1; round <= 60; ++round) {
-    const auto offset = static_cast<std::size_t>(random.between(0, 1000));
-    const std::vector<std::byte> piece = pattern(random.between(0, 1000 - offset), round);
-    device_->copy_in(piece, {buffer.get(), offset});
-    std::ranges::copy(piece, expected.begin() + offset);
-    const auto from = static_cast<std::size_t>(random.between(0, offset));
-    std::vector<std::byte> actual(1000 - from);
-    device_->copy_out({buffer.get(), from}, actual);
-    ASSERT_TRUE(std::ranges::equal(actual, std::span(expected).subspan(from)))
-        << piece.size() << " at " << offset;
-  }
-}
-
-TEST_P(Conformance, CopiesMoreThanOneTransferTakes) {
-  const std::vector<std::byte> bytes = pattern((17 << 20) + 13, 1);
-  const std::shared_ptr<Buffer> buffer = device_->allocate(bytes.size());
-  device_->copy_in(bytes, {buffer.get()});
-  std::vector<std::byte> back(bytes.size());
-  device_->copy_out({buffer.get()}, back);
-  EXPECT_EQ(std::memcmp(back.data(), bytes.data(), bytes.size()), 0);
-}
-
-TEST_P(Conformance, RefusesACopyPastABuffersEndAndGoesOn) {
-  const std::shared_ptr<Buffer> buffer = device_->allocate(64);
-  std::vector<std::byte> bytes(33);
-  EXPECT_THAT(error_of([&] { device_->copy_in(bytes, {buffer.get(), 32}); }),
-              HasSubstr("do not fit"));
-  EXPECT_THAT(error_of([&] { device_->copy_out({buffer.get(), SIZE_MAX}, bytes); }),
-              HasSubstr("do not fit"));
-  EXPECT_NO_THROW(device_->copy_in(bytes, {buffer.get(), 31}));
-}
-
-TEST_P(Conformance, RunsEveryKindOfHardOpExactly) {
+TEST_P(Conformance, PassesTheSuiteAndDeclinesNothing) {
+  device_.reset();
   Net net;
-  const ValueId x = net.input({1, 13, 9, 7});
-  const ValueId a = net.op("Relu", {net.conv(x, 33)});
-  const ValueId b = net.op("Add", {net.op("Sigmoid", {net.conv(a, 33, 3, 33)}), a});
-  const ValueId joined = net.op("Concat", {net.op("Mul", {a, b}), x}, {{"axis", std::int64_t{1}}});
-  const auto halves =
-      net.ops("Split", {joined}, {{"axis", std::int64_t{1}}, {"split", Ints{15, 31}}}, 2);
-  const ValueId pooled = net.op("AveragePool", {halves[1]}, {{"kernel_shape", Ints{9, 7}}});
-  const ValueId flat = net.op("Reshape", {pooled}, {{"shape", Ints{1, 31}}});
-  const Network network =
-      net.finish({net.op("MatMul", {flat, net.weights({31, 10})}),
-                  net.op("MaxPool", {halves[0]}, {{"kernel_shape", Ints{2, 2}}})});
-  expect_exact(network);
-  expect_exact(network, {.bits = 16, .reuse_memory = true});
-}
-
-TEST_P(Conformance, RunsANetworkThatLeavesTheNpuAndComesBack) {
-  const Network network = mixed_network();
-  const std::vector<Tensor> inputs = random_inputs(network);
-  EXPECT_TRUE(same_bytes(Session(network, {device_}).forward(inputs), run(network, inputs)));
+  const Network network = net.finish({net.conv(net.input({1, 2, 5, 5}), 3)});
+  for (const auto& [name, verdict, detail] :
+       conformance::check_device({.url = url_, .network = network})) {
+    EXPECT_EQ(verdict, conformance::Verdict::passed) << name;
+    EXPECT_EQ(detail, "") << name;
+  }
 }
 
 TEST_P(Conformance, RunsANetworkWithNothingForTheNpu) {
@@ -184,21 +114,6 @@ TEST_P(Conformance, TimesAddUpAndLieWithinTheFrame) {
   EXPECT_LE(end, session.last_frame().wall);
 }
 
-TEST_P(Conformance, ShowsAnObserverTheSameValuesAsTheSimulator) {
-  const Network network = mixed_network();
-  const auto observed = [&](const std::shared_ptr<Device>& device) {
-    std::map<ValueId, std::vector<std::byte>> seen;
-    const auto observer = [&](ValueId id, std::span<const std::byte> bytes) {
-      // What the padding holds is unspecified.
-      seen[id].assign(bytes.begin(),
-                      network.type(id).layout.is_dense() ? bytes.end() : bytes.begin() + 1);
-    };
-    Session(network, {device}, {.observer = observer}).forward(random_inputs(network));
-    return seen;
-  };
-  EXPECT_EQ(observed(device_), observed(open_device("host://")));
-}
-
 TEST_P(Conformance, ChainsSessionsWithoutACopy) {
   Net net;
   const ValueId x = net.conv(net.conv(net.conv(net.input({1, 3, 8, 8}), 20), 20), 20);
@@ -224,33 +139,6 @@ TEST_P(Conformance, ChainsSessionsWithoutACopy) {
     EXPECT_EQ(bytes_copied(head, false) + bytes_copied(tail, true),
               frame == 2 ? 2 * type.storage_bytes() : 0);
   }
-}
-
-TEST_P(Conformance, TakesAndFillsDeviceTensorsThatTheCpuNeeds) {
-  const Network network = mixed_network();
-  const std::vector<Tensor> inputs = random_inputs(network);
-  std::vector<Tensor> outputs = {
-      Tensor(network.type(network.outputs()[0]), device_),
-      Tensor(network.type(network.outputs()[1]), open_device("host://"))};
-  Session(network, {device_}).forward(std::vector{inputs[0].to_device(device_)}, outputs);
-  EXPECT_TRUE(same_bytes({outputs[0].to_host(), outputs[1].to_host()}, run(network, inputs)));
-  EXPECT_THAT(error_of([&] { outputs[0].bytes(); }), HasSubstr("to_host()"));
-}
-
-TEST_P(Conformance, KeepsSeveralSessionsApartThroughAReset) {
-  const std::array networks = {mixed_network({}, 1), mixed_network({.reuse_memory = true}, 2)};
-  std::array sessions = {Session(networks[0], {device_}), Session(networks[1], {device_})};
-  for (int frame = 0; frame < 4; ++frame) {
-    if (frame == 2) device_->reset();
-    const std::vector<Tensor> inputs = random_inputs(networks[0], frame);
-    EXPECT_TRUE(same_bytes(sessions[frame % 2].forward(inputs), run(networks[frame % 2], inputs)));
-  }
-}
-
-TEST_P(Conformance, ABufferMayOutliveItsDevice) {
-  const std::shared_ptr<Buffer> buffer = device_->allocate(100);
-  device_.reset();
-  EXPECT_EQ(buffer->size_bytes(), 100);
 }
 
 INSTANTIATE_TEST_SUITE_P(Devices, Conformance, testing::ValuesIn(all_subjects()), name_of);

@@ -1,0 +1,312 @@
+// A plugin that runs ops of our networks.
+
+#include <deque>
+#include <map>
+
+#include "devices/host/device.h"
+#include "devices/plugin/handle.h"
+#include "runtime/cpu/kernels.h"
+#include "runtime/placement.h"
+#include "runtime/samples.h"
+#include "runtime/session_runner.h"
+
+namespace npuscope::plugin {
+namespace {
+
+using std::chrono::nanoseconds;
+
+struct Plugin {
+  std::shared_ptr<Handle> handle;
+  npuscope_op_calls calls;
+};
+
+class PluginBuffer final : public Buffer {
+ public:
+  PluginBuffer(Plugin plugin, std::size_t size_bytes)
+      : plugin_(std::move(plugin)), size_bytes_(size_bytes) {
+    plugin_.handle->call(plugin_.calls.allocate, std::max<std::size_t>(size_bytes, 1), &memory_);
+  }
+  ~PluginBuffer() override { plugin_.calls.deallocate(plugin_.handle->device(), memory_); }
+  PluginBuffer(const PluginBuffer&) = delete;
+  PluginBuffer& operator=(const PluginBuffer&) = delete;
+
+  std::size_t size_bytes() const override { return size_bytes_; }
+
+  /// The plugin's name for the buffer of a placement. Throws InputError unless `size_bytes` there
+  /// lie within a buffer of that device.
+  static void* memory_at(const Plugin& plugin, Placement placement, std::size_t size_bytes) {
+    const auto* buffer = dynamic_cast<const PluginBuffer*>(placement.buffer);
+    require(buffer != nullptr && buffer->plugin_.handle == plugin.handle,
+            "the buffer belongs to another device");
+    check_within(placement, size_bytes);
+    return buffer->memory_;
+  }
+
+ private:
+  Plugin plugin_;
+  std::size_t size_bytes_;
+  void* memory_ = nullptr;
+};
+
+/// An op in the interface's structs. They point into the network, and into this.
+class Description {
+ public:
+  Description(const Network& network, const Op& op) : network_(network), root_(add_op(op)) {}
+  Description(const Description&) = delete;
+  Description& operator=(const Description&) = delete;
+
+  const npuscope_op* op() const { return root_; }
+
+  void bind(const Plugin& plugin, std::span<const Placement> placements) {
+    for (auto& [id, tensor] : tensors_) {
+      if (tensor.data != nullptr || placements[id].buffer == nullptr) continue;
+      tensor.buffer = PluginBuffer::memory_at(plugin, placements[id], tensor.size_bytes);
+      tensor.offset_bytes = placements[id].offset_bytes;
+    }
+  }
+
+ private:
+  template <typename Pointer, typename Items, typename Convert>
+  static const Pointer* add_list(std::deque<std::vector<Pointer>>& lists, const Items& items,
+                                 const Convert& convert) {
+    std::vector<Pointer>& list = lists.emplace_back();
+    list.reserve(items.size());
+    for (const auto& item : items) list.push_back(convert(item));
+    return list.data();
+  }
+
+  const npuscope_tensor* add_tensor(ValueId id) {
+    if (id == no_value) return nullptr;
+    const Value& value = network_.value(id);
+    npuscope_tensor& tensor = tensors_[id] = describe_tensor(value.name, value.type);
+    tensor.size_bytes = value.type.storage_bytes();
+    if (value.constant) tensor.data = const_cast<std::byte*>(value.constant->bytes().data());
+    return &tensor;
+  }
+
+  const npuscope_attribute* add_attribute(const std::string& name, const Attribute& value) {
+    npuscope_attribute attribute{sizeof attribute, name.c_str()};
+    const auto fill = [&]<typename T>(std::span<const T> list) {
+      attribute.count = list.size();
+      if constexpr (std::is_same_v<T, std::int64_t>) attribute.ints = list.data();
+      if constexpr (std::is_same_v<T, float>) attribute.floats = list.data();
+      if constexpr (std::is_same_v<T, std::string>)
+        attribute.strings = add_list(texts_, list, [](const T& text) { return text.c_str(); });
+    };
+    std::visit(
+        [&]<typename T>(const T& held) {
+          if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+            fill(std::span<const T>(&held, 1));
+          } else {
+            fill(std::span<const typename T::value_type>(held));
+          }
+        },
+        value);
+    return &attributes_.emplace_back(attribute);
+  }
+
+  const npuscope_op* add_op(const Op& op) {
+    const auto tensor = [&](ValueId id) { return add_tensor(id); };
+    const npuscope_op described{
+        sizeof described,
+        op.id,
+        op.type.c_str(),
+        op.name.c_str(),
+        kinds_.emplace_back(to_string(op.kind)).c_str(),
+        op.inputs.size(),
+        add_list(tensor_lists_, op.inputs, tensor),
+        op.outputs.size(),
+        add_list(tensor_lists_, op.outputs, tensor),
+        op.attributes.size(),
+        add_list(attribute_lists_, op.attributes,
+                 [&](const auto& entry) { return add_attribute(entry.first, entry.second); }),
+        op.body.size(),
+        add_list(op_lists_, op.body, [&](const Op& part) { return add_op(part); })};
+    return &ops_.emplace_back(described);
+  }
+
+  const Network& network_;
+  std::map<ValueId, npuscope_tensor> tensors_;
+  std::deque<npuscope_attribute> attributes_;
+  std::deque<npuscope_op> ops_;
+  std::deque<std::string> kinds_;
+  std::deque<std::vector<const char*>> texts_;
+  std::deque<std::vector<const npuscope_tensor*>> tensor_lists_;
+  std::deque<std::vector<const npuscope_attribute*>> attribute_lists_;
+  std::deque<std::vector<const npuscope_op*>> op_lists_;
+  const npuscope_op* root_;
+};
+
+/// One op that the plugin has prepared.
+class Launch {
+ public:
+  Launch(const Plugin& plugin, const Network& network, const Op& op)
+      : plugin_(plugin), description_(network, op) {
+    with_context(describe(op),
+                 [&] { plugin.handle->call(plugin.calls.prepare, description_.op(), &program_); });
+  }
+  ~Launch() { plugin_.calls.release(plugin_.handle->device(), program_); }
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+
+  void run(std::span<const Placement> placements, std::int64_t* hard_ns) {
+    description_.bind(plugin_, placements);
+    plugin_.handle->call(plugin_.calls.execute, program_, description_.op(), hard_ns);
+  }
+
+ private:
+  const Plugin& plugin_;
+  Description description_;
+  void* program_ = nullptr;
+};
+
+class PluginProgram final : public Program {
+ public:
+  PluginProgram(Plugin plugin, const Segment& segment)
+      : plugin_(std::move(plugin)), placements_(segment.placements), times_(segment.ops.size()) {
+    for (const Op& op : segment.ops) launches_.emplace_back(plugin_, segment.network, op);
+  }
+
+  void submit(bool timed) override {
+    if (timed) return run_timed();
+    for (Launch& launch : launches_) launch.run(placements_, nullptr);
+  }
+
+  void wait(std::span<OpTime> times) override {
+    std::copy_n(times_.begin(), times.size(), times.begin());
+  }
+
+ private:
+  void run_timed() {
+    const Clock::time_point submitted = Clock::now();
+    Clock::time_point start = submitted;
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      std::int64_t hard_ns = -1;
+      launches_[i].run(placements_, &hard_ns);
+      const Clock::time_point end = Clock::now();
+      times_[i] = {.total = end - start, .start = start - submitted};
+      // One that exceeds the call cannot be right, so it is unknown.
+      if (hard_ns >= 0 && nanoseconds(hard_ns) <= end - start)
+        times_[i].hard = nanoseconds(hard_ns);
+      start = end;
+    }
+  }
+
+  Plugin plugin_;
+  std::span<const Placement> placements_;
+  std::deque<Launch> launches_;
+  std::vector<OpTime> times_;
+};
+
+/// Programs that run one after another, with all their time counted as the CPU's.
+class CpuSequence final : public Program {
+ public:
+  explicit CpuSequence(std::size_t op_count) : times_(op_count) {}
+
+  void add(std::unique_ptr<Program> program, std::size_t op_count) {
+    parts_.emplace_back(std::move(program), op_count);
+  }
+
+  void submit(bool timed) override {
+    const Clock::time_point submitted = Clock::now();
+    std::span<OpTime> rest = times_;
+    for (const auto& [program, op_count] : parts_) {
+      const std::span<OpTime> times = rest.first(timed ? op_count : 0);
+      const nanoseconds start = Clock::now() - submitted;
+      program->submit(timed);
+      program->wait(times);
+      for (OpTime& time : times) {
+        time.hard = nanoseconds{0};
+        time.start += start;
+        time.on_cpu = true;
+      }
+      rest = rest.subspan(op_count);
+    }
+  }
+
+  void wait(std::span<OpTime> times) override {
+    std::copy_n(times_.begin(), times.size(), times.begin());
+  }
+
+ private:
+  std::vector<std::pair<std::unique_ptr<Program>, std::size_t>> parts_;
+  std::vector<OpTime> times_;
+};
+
+/// The CPU device, with the simulator's kernels for the accelerator's ops.
+class SimulatingCpu final : public InProcessDevice {
+ public:
+  DeviceInfo info() const override { return cpu_->info(); }
+
+  bool can_run(const Network& network, const Op& op) const override {
+    return cpu_->can_run(network, op) || simulator_->can_run(network, op);
+  }
+
+  std::unique_ptr<Program> prepare(const Segment& segment) override {
+    const auto device_of = [&](const Op& op) {
+      return cpu_->can_run(segment.network, op) ? cpu_.get() : simulator_.get();
+    };
+    auto sequence = std::make_unique<CpuSequence>(segment.ops.size());
+    for (std::span<const Op> rest = segment.ops; !rest.empty();) {
+      Device* device = device_of(rest[0]);
+      const auto end =
+          std::ranges::find_if(rest, [&](const Op& op) { return device_of(op) != device; });
+      Segment part = segment;
+      part.ops = rest.first(end - rest.begin());
+      sequence->add(device->prepare(part), part.ops.size());
+      rest = rest.subspan(part.ops.size());
+    }
+    return sequence;
+  }
+
+ private:
+  std::shared_ptr<Device> cpu_ = cpu::make_device();
+  std::shared_ptr<Device> simulator_ = host::driver().open({"host"});
+};
+
+class OpDevice final : public PartialDevice {
+ public:
+  explicit OpDevice(Plugin plugin) : plugin_(std::move(plugin)) {}
+
+  DeviceInfo info() const override { return plugin_.handle->info(); }
+
+  bool can_run(const Network& network, const Op& op) const override {
+    return plugin_.calls.can_run(plugin_.handle->device(), Description(network, op).op()) != 0;
+  }
+
+  std::shared_ptr<Buffer> allocate(std::size_t size_bytes) override {
+    return std::make_shared<PluginBuffer>(plugin_, size_bytes);
+  }
+
+  void copy_in(std::span<const std::byte> from, Placement to) override {
+    void* memory = PluginBuffer::memory_at(plugin_, to, from.size());
+    if (from.empty()) return;
+    plugin_.handle->call(plugin_.calls.copy_in, from.data(), memory, to.offset_bytes, from.size());
+  }
+
+  void copy_out(Placement from, std::span<std::byte> to) override {
+    void* memory = PluginBuffer::memory_at(plugin_, from, to.size());
+    if (to.empty()) return;
+    plugin_.handle->call(plugin_.calls.copy_out, memory, from.offset_bytes, to.data(), to.size());
+  }
+
+  std::unique_ptr<Program> prepare(const Segment& segment) override {
+    return std::make_unique<PluginProgram>(plugin_, segment);
+  }
+
+  void reset() override { plugin_.handle->reset(); }
+
+  std::shared_ptr<Device> make_cpu() const override { return std::make_shared<SimulatingCpu>(); }
+
+ private:
+  Plugin plugin_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> make_op_device(std::shared_ptr<Handle> handle,
+                                       const npuscope_op_calls& calls) {
+  return std::make_shared<OpDevice>(Plugin{std::move(handle), calls});
+}
+
+}  // namespace npuscope::plugin
