@@ -85,6 +85,7 @@ Runtime start_runtime() {
   const std::string& version = loaded.version;
   int minor = ORT_API_VERSION;
   if (version.starts_with("1.")) std::from_chars(&version[2], &version[version.size()], minor);
+  loaded.minor_version = minor;
   loaded.api_version = std::min(minor, ORT_API_VERSION);
   if (minor >= least_api_version) loaded.api = base.GetApi(loaded.api_version);
   if (loaded.api == nullptr)
@@ -238,6 +239,10 @@ Provider::Provider(const std::string& address, Options options)
     session_entries_["session.disable_cpu_ep_fallback"] = "1";
   // Without this, 8-bit products saturate on x86 processors that lack VNNI.
   session_entries_["session.x64quantprecision"] = "1";
+  // Version 1.20 folds a Pad into an AveragePool that then leaves it out of the mean. 1.24 is
+  // right.
+  if (runtime().minor_version < 24)
+    session_entries_["optimization.disable_specified_optimizers"] = "Pad_Fusion";
   for (const auto& [key, value] : options) {
     const auto starts = [&key = key](const char* prefix) { return key.starts_with(prefix); };
     const bool is_entry =

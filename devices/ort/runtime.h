@@ -13,6 +13,7 @@ struct Runtime {
   const OrtApi* api = nullptr;
   int api_version = 0;  ///< The calls of later versions are not in `api`.
   std::string version;
+  int minor_version = 0;
   OrtEnv* environment = nullptr;
 };
 

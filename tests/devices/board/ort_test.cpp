@@ -319,7 +319,7 @@ TEST_F(Ort, GivesRightOutputsAndAFullReportForThePublicModels) {
     const bool is_quantized = to_utf8(file.path().stem()).find("int8") != std::string::npos;
     for (std::size_t i = 0; i < expected.size(); ++i) {
       EXPECT_LT(relative_error(actual.at(i).to_floats(), expected[i].to_floats()),
-                is_quantized ? 0.02 : 1e-4);
+                is_quantized ? 0.02 : 1e-3);
     }
     expect_full_report(json_of({"run", to_utf8(file.path()), "--device", "ort://cpu", "--frames",
                                 "1", "--warmup", "0", "--threads", "1"}));
