@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "devices/axi/device.h"
+#include "devices/cuda/device.h"
 #include "devices/host/device.h"
 #include "devices/plugin/library.h"
 #include "devices/socket/device.h"
@@ -21,6 +22,7 @@ DeviceRegistry& device_registry() {
   static DeviceRegistry registry = [] {
     DeviceRegistry built_in;
     built_in.add(host::driver());
+    built_in.add(cuda::driver());
     built_in.add(axi::driver());
     built_in.add(remote::driver());
     for (const auto& [scheme, file] : plugin::find_plugins()) {

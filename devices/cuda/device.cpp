@@ -5,6 +5,8 @@
 #include "graph/errors.h"
 #include "graph/npu.h"
 #include "npuscope/runtime/custom_op.h"
+#include "runtime/environment.h"
+#include "runtime/workers.h"
 
 namespace npuscope::cuda {
 namespace {
@@ -117,11 +119,14 @@ class CudaProgram final : public Program {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(std::shared_ptr<Gpu> gpu, int index) : gpu_(std::move(gpu)), index_(index) {}
+  CudaDevice(std::shared_ptr<Gpu> gpu, int index)
+      : gpu_(std::move(gpu)), index_(index), environment_(describe_environment(1)) {
+    environment_.cpu = gpu_->name() + " with " + environment_.cpu;
+  }
 
   DeviceInfo info() const override {
     return {fmt::format("cuda://{}", index_),
-            "the reference NPU, simulated exactly on " + gpu_->name(), true};
+            "the reference NPU, simulated exactly on " + gpu_->name(), true, false, environment_};
   }
 
   bool can_run(const Network&, const Op& op) const override {
@@ -146,6 +151,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Program> prepare(const Segment& segment) override {
+    environment_.threads = segment.workers.threads();
     return std::make_unique<CudaProgram>(gpu_, segment);
   }
 
@@ -154,6 +160,7 @@ class CudaDevice final : public Device {
  private:
   std::shared_ptr<Gpu> gpu_;
   int index_;
+  Environment environment_;  ///< So that a report names the GPU whose times it gives.
 };
 
 std::shared_ptr<Device> open(const DeviceUrl& url) {

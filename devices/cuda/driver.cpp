@@ -1,76 +1,43 @@
 #include "devices/cuda/driver.h"
 
-#include <functional>
-
+#include "devices/plugin/shared_library.h"
 #include "graph/errors.h"
 #include "graph/files.h"
-
-#ifdef _WIN32
-#include <windows.h>
-#elif !defined(NPUSCOPE_NO_DLOPEN)
-#include <dlfcn.h>
-#endif
 
 namespace npuscope::cuda {
 namespace {
 
-/// Empty, with the reason in `why`, if it cannot be loaded.
-using Finder = std::function<void*(const char*)>;
-
-#if defined(_WIN32)
-
+#ifdef _WIN32
 constexpr const char* system_driver = "nvcuda.dll";
-
-Finder load(const std::string& name, std::string& why) {
-  // The system's driver is never taken from the working folder.
-  const DWORD flags = name == system_driver ? LOAD_LIBRARY_SEARCH_SYSTEM32 : 0;
-  HMODULE library = LoadLibraryExW(to_path(name).c_str(), nullptr, flags);
-  if (library != nullptr) {
-    return [library](const char* symbol) {
-      return reinterpret_cast<void*>(GetProcAddress(library, symbol));
-    };
-  }
-  why = fmt::format("{}: error {}", name, GetLastError());
-  return {};
-}
-
 #else
-
 constexpr const char* system_driver = "libcuda.so.1";
+#endif
 
-Finder load([[maybe_unused]] const std::string& name, std::string& why) {
+plugin::SharedLibrary load([[maybe_unused]] const std::string& name) try {
 #ifdef NPUSCOPE_NO_DLOPEN
-  why = "a static program loads no libraries";
+  fail("a static program loads no libraries");
 #else
-  if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL))
-    return [library](const char* symbol) { return dlsym(library, symbol); };
-  why = dlerror();
+  return plugin::SharedLibrary(to_path(name));
 #endif
-  return {};
+} catch (const InputError& error) {
+  fail_device(
+      "cuda:// needs NVIDIA's driver, and cannot load it ({}); install it, or use host://, which "
+      "gives the same results",
+      error.what());
 }
-
-#endif
 
 }  // namespace
 
 Driver::Driver(const std::string& library) {
-  std::string why;
   const std::string name = library.empty() ? system_driver : library;
-  const Finder find = load(name, why);
-  if (!find) {
-    fail_device(
-        "cuda:// needs NVIDIA's driver, and cannot load it ({}); install it, or use host://, which "
-        "gives the same results",
-        why);
-  }
-  const auto bind = [&](auto& call) {
-    void* address = find(call.symbol);
+  const plugin::SharedLibrary loaded = load(name);
+  const auto bind = [&]<typename... Parameters>(Call<Parameters...>& call) {
+    call.function = loaded.find<int(Parameters...)>(call.symbol);
     // Before CUDA 12.8 this call had no suffix, and the same parameters.
-    if (address == nullptr && std::string_view(call.symbol) == "cuEventElapsedTime_v2")
-      address = find("cuEventElapsedTime");
-    if (address == nullptr)
+    if (call.function == nullptr && std::string_view(call.symbol) == "cuEventElapsedTime_v2")
+      call.function = loaded.find<int(Parameters...)>("cuEventElapsedTime");
+    if (call.function == nullptr)
       fail_device("{} has no {}: it is too old, or not NVIDIA's driver", name, call.symbol);
-    call.function = reinterpret_cast<decltype(call.function)>(address);
   };
 #define NPUSCOPE_BIND(member, ...) bind(member);
   NPUSCOPE_CUDA_CALLS(NPUSCOPE_BIND)

@@ -32,3 +32,21 @@ get_filename_component(nvcc_folder ${NPUSCOPE_NVCC} DIRECTORY)
 add_test(NAME CudaPtx.AssemblesWithoutSpills
          COMMAND ${nvcc_folder}/ptxas -arch=sm_90 --warn-on-spills --warn-on-local-memory-usage
                  --warning-as-error ${NPUSCOPE_CUDA_PTX} -o kernels.cubin)
+
+# One file to copy to a machine with a GPU. Only the C library stays shared, since it loads the driver.
+add_executable(npuscope-cuda-check check.cpp self_contained.cpp)
+npuscope_configure(npuscope-cuda-check)
+target_compile_options(npuscope-cuda-check PRIVATE -O0)
+target_link_libraries(npuscope-cuda-check PRIVATE npuscope_cuda_kernel_tests npuscope::conformance)
+find_library(NPUSCOPE_SODIUM_ARCHIVE libsodium.a)
+if(NPUSCOPE_SODIUM_ARCHIVE AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  target_link_options(npuscope-cuda-check PRIVATE -static-libstdc++ -static-libgcc
+                      LINKER:--as-needed,--whole-archive,${NPUSCOPE_SODIUM_ARCHIVE},--no-whole-archive)
+  add_test(NAME CudaCheck.NeedsOnlyTheCLibrary COMMAND ${CMAKE_READELF} -d $<TARGET_FILE:npuscope-cuda-check>)
+  set_tests_properties(CudaCheck.NeedsOnlyTheCLibrary PROPERTIES PASS_REGULAR_EXPRESSION "libc\\.so"
+                       FAIL_REGULAR_EXPRESSION "\\[lib([^cm]|[cm][^.])")
+endif()
+add_test(NAME CudaCheck.TheStandInConforms
+         COMMAND npuscope-cuda-check --device cuda://?driver=$<TARGET_FILE:npuscope_cuda_stand_in> --frames 2
+                 --gtest_filter=CudaConformance.* ${PROJECT_SOURCE_DIR}/tests/samples/network_v1/sample_generated.json)
+add_dependencies(npuscope-cuda-check npuscope_cuda_stand_in)

@@ -1,8 +1,6 @@
 // cuda:// against the stand-in for NVIDIA's driver, and what can be known without a GPU of the PTX
 // and of our view of cuda.h.
 
-#include "devices/cuda/device.h"
-
 #include <algorithm>
 #include <set>
 #include <sstream>
@@ -28,7 +26,7 @@ using testing::HasSubstr;
 
 std::shared_ptr<Device> open_gpu(const std::string& index = "",
                                  const std::string& library = NPUSCOPE_CUDA_STAND_IN) {
-  return cuda::driver().open({"cuda", index, {{"driver", library}}});
+  return open_device("cuda://" + index + "?driver=" + library);
 }
 
 /// Three hard ops in a row.
@@ -138,6 +136,7 @@ TEST(CudaDevice, AFrameCopiesOnlyItsInputAndOutputAndWaitsOnceForItsOps) {
       EXPECT_EQ(state().kernel_launches - before.kernel_launches, is_merged ? 0 : 3);
       EXPECT_EQ(state().graph_launches - before.graph_launches, is_merged ? 1 : 0);
     }
+    EXPECT_THAT(session.profile().environment.cpu, HasSubstr("stands in for a GPU"));
   }
 }
 

@@ -326,7 +326,8 @@ TEST(CudaKernels, GridSampleAndWarpAffine) {
            {"mode", std::array{"linear", "nearest", "cubic"}[round / 3 % 3]},
            {"padding_mode", std::array{"zeros", "border", "reflection"}[(round + round / 9) % 3]}});
       ++round;
-      Network network = compiled(net.finish({net.conv(y, 32, 1)}), Stage::generated, {.bits = bits});
+      Network network =
+          compiled(net.finish({net.conv(y, 32, 1)}), Stage::generated, {.bits = bits});
       is_affine ? insert_warp_affine(network) : insert_grid_sample(network);
       std::vector<Tensor> inputs = random_inputs(network);
       const std::span<float> points = inputs[1].values<float>();
