@@ -304,5 +304,25 @@ TEST(Quantize, AnActivationCanFeedTheNpuAndAFunctionThatIsKeptInFloat) {
   EXPECT_GT(cosine(run(network, inputs)[0].to_floats(), run(parsed, inputs)[0].to_floats()), 0.999);
 }
 
+TEST(MemoryPlan, ACrowdOfLiveBlocksStillSharesMemoryWithoutOverlap) {
+  Random random(3);
+  std::vector<Block> blocks(3000);
+  for (int i = 0; i < std::ssize(blocks); ++i) {
+    blocks[i] = {i, static_cast<std::uint64_t>(64 * random.between(0, 20)), i,
+                 i + static_cast<int>(random.between(0, 400))};
+  }
+  const std::uint64_t total = place_blocks(blocks, true);
+  EXPECT_LT(total, 1.3 * static_cast<double>(peak_bytes(blocks)));
+  const auto end = [](const Block& block) { return block.offset_bytes + block.size_bytes; };
+  int overlaps = 0;
+  for (const Block& a : blocks) {
+    ASSERT_LE(end(a), total);
+    for (int i = a.first + 1; i <= a.last && i < std::ssize(blocks); ++i)
+      overlaps +=
+          std::max(a.offset_bytes, blocks[i].offset_bytes) < std::min(end(a), end(blocks[i]));
+  }
+  EXPECT_EQ(overlaps, 0);
+}
+
 }  // namespace
 }  // namespace npuscope::test
