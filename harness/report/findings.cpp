@@ -237,7 +237,9 @@ Found hot_op(const Profile& profile) {
   const Group ops(profile, [](const OpProfile& op) {
     return op.kind == OpKind::hard || op.kind == OpKind::cpu;
   });
-  const double ms = ops.count < 5 ? 0 : ops.slowest->total_ms - ops.slowest->memcpy_ms.value_or(0);
+  if (ops.count < 5) return std::nullopt;
+  const double ms =
+      phase_scale(profile) * (ops.slowest->total_ms - ops.slowest->memcpy_ms.value_or(0));
   if (!reaches(profile, ms, 0.3)) return std::nullopt;
   return Finding{
       fmt::format("One op, {}, computes for {}.", short_label(*ops.slowest), figure(profile, ms)),

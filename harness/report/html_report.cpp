@@ -46,6 +46,7 @@ Json page_json(const Profile& profile) {
   json["title"] = title_of(profile);
   json["simulator"] = simulator_remark(profile);
   json["whole_ms"] = whole_ms(profile);
+  json["ops_whole_ms"] = whole_ms(profile) / phase_scale(profile);
   json["losses"] = losses_of(profile);
   json["timeline"] = drawing_json(draw_timeline(profile));
   return json;

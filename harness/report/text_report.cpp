@@ -158,7 +158,7 @@ std::string phase_table(const Profile& profile) {
 
 std::string op_table(const Profile& profile, std::size_t count) {
   if (profile.ops.empty()) return "";
-  const double whole = whole_ms(profile);
+  const double whole = whole_ms(profile) / phase_scale(profile);
   Table table("><<>>>>>>");
   // A log that was given its network has each op's layer as its origin. Icraft's users count a
   // multiply-accumulate as two operations.

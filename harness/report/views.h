@@ -42,6 +42,11 @@ inline bool has_wall(const Profile& profile) {
 double op_total_ms(const Profile& profile);
 /// What shares are of: the mean wall time or, where that is unknown, the ops' total.
 double whole_ms(const Profile& profile);
+/// What turns an op's time into its part of the wall time.
+inline double phase_scale(const Profile& profile) {
+  const std::optional<ProfiledFrames>& profiled = profile.profiled_frames;
+  return profiled && profiled->phase_scale > 0 ? profiled->phase_scale : 1;
+}
 
 /// Such as "net (generated) on host://" or "net, from a classic log".
 std::string title_of(const Profile& profile);

@@ -45,7 +45,7 @@ function opsCard(profile, profiles) {
     isWide && ops.some(opRate) && {
       name: "GMAC/s", width: 80, key: opRate, cell: (op) => numberCell(opRate(op)?.toFixed(1) ?? ""),
     },
-    { ...time("total"), name: "share", width: 76, cell: (op) => numberCell(formatShare(op.total_ms, profile.whole_ms)) },
+    { ...time("total"), name: "share", width: 76, cell: (op) => numberCell(formatShare(op.total_ms, profile.ops_whole_ms)) },
     isWide && { name: "", width: 170, cell: (op) => cell(opBar(op, slowest)) },
   ].filter(Boolean);
 
@@ -74,7 +74,7 @@ function opsCard(profile, profiles) {
     shown = sorted.filter((op) => words.every((word) => texts.get(op).includes(word)));
     const total = shown.reduce((sum, op) => sum + op.total_ms, 0);
     status.textContent = `${shown.length < ops.length ? `${shown.length} of ` : ""}${countOf(ops.length, "op")}` +
-      `, ${formatMs(total)} ms (${formatShare(total, profile.whole_ms)})`;
+      `, ${formatMs(total)} ms (${formatShare(total, profile.ops_whole_ms)})`;
     scroller.scrollTop = 0;
     render();
   };
