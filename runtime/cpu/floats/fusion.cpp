@@ -12,7 +12,8 @@ class Finder {
         network_(segment.network),
         uses_(uses),
         head_(head),
-        end_(static_cast<int>(segment.ops.data() - network_.ops.data() + std::ssize(segment.ops))) {}
+        end_(static_cast<int>(segment.ops.data() - network_.ops.data() + std::ssize(segment.ops))) {
+  }
 
   Fusion with_residual(Fusion fusion) const {
     const int index = uses_.only_consumer(fusion.result);
@@ -35,7 +36,8 @@ class Finder {
     const Op& op = network_.ops[readers[0]];
     auto& [adds_residual, bounds, curve] = fusion.epilogue;
     if (readers.size() == 2) {
-      if (op.type != "Sigmoid" || !is(readers[1], "Mul") || uses_.only_consumer(op.outputs[0]) != readers[1])
+      if (op.type != "Sigmoid" || !is(readers[1], "Mul") ||
+          uses_.only_consumer(op.outputs[0]) != readers[1])
         return fusion;
       curve.kind = silu;
     } else if (op.type == "Relu") {
@@ -60,9 +62,12 @@ class Finder {
     const Placement own = segment_.placements[head.outputs[0]];
     const Placement result = segment_.placements[fusion.result];
     if (fusion.followers.empty()) return true;
-    if (own.buffer != nullptr && own.buffer == result.buffer && own.offset_bytes == result.offset_bytes)
+    if (own.buffer != nullptr && own.buffer == result.buffer &&
+        own.offset_bytes == result.offset_bytes)
       return true;
-    const auto is_covered = [&](ValueId id) { return id != no_value && overlap(id, fusion.result); };
+    const auto is_covered = [&](ValueId id) {
+      return id != no_value && overlap(id, fusion.result);
+    };
     return fusion.followers.back() == head_ + std::ssize(fusion.followers) &&
            std::ranges::none_of(head.inputs, is_covered) && !is_covered(fusion.residual);
   }
@@ -97,7 +102,7 @@ class Finder {
 
 Fusion find_fusion(const Segment& segment, const Uses& uses, int index, bool can_add) {
   const Finder finder(segment, uses, index);
-  const Fusion alone{.result = segment.network.ops[index].outputs[0]};
+  Fusion alone{.result = segment.network.ops[index].outputs[0]};
   const Fusion added = can_add ? finder.with_residual(alone) : alone;
   for (const Fusion& fusion : {finder.with_activation(added), added}) {
     if (finder.has_room(fusion)) return fusion;

@@ -77,7 +77,7 @@ std::vector<KernelCall> FloatPlanner::calls_of(const Segment& segment, const Op&
     choice = choose_tuned(segment, op);
     if (!choice && network_.stage < Stage::quantized) choice = follow_layout(segment, op);
   }
-  if (!choice) choice = {{dense_({network_, op}, segment.workers), op.inputs, op.outputs}};
+  if (!choice) choice = Choice{{dense_({network_, op}, segment.workers), op.inputs, op.outputs}};
   return with_layouts(segment, op, std::move(*choice));
 }
 

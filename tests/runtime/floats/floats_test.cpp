@@ -27,7 +27,7 @@ void* allocate(std::size_t size, std::size_t alignment) {
   std::size_t room = size + alignment;
   void* whole = std::malloc(sizeof(void*) + room);
   if (whole == nullptr) throw std::bad_alloc();
-  void* memory = static_cast<void**>(whole) + 1;
+  void* memory = static_cast<char*>(whole) + sizeof(void*);
   static_cast<void**>(std::align(alignment, size, memory, room))[-1] = whole;
   return memory;
 }
