@@ -4,6 +4,14 @@ include(CMakePackageConfigHelpers)
 
 set(NPUSCOPE_LICENSES "" CACHE PATH "A folder with the terms of the libraries that are linked statically")
 
+# Builds all that is installed, and no tests.
+add_custom_target(npuscope-programs)
+foreach(target IN ITEMS npuscope npuscope-agent npuscope-ort)
+  if(TARGET ${target})
+    add_dependencies(npuscope-programs ${target})
+  endif()
+endforeach()
+
 install(TARGETS npuscope-agent COMPONENT programs)
 install(FILES LICENSE README.md TYPE DOC COMPONENT programs)
 install(DIRECTORY docs TYPE DOC COMPONENT programs)
@@ -65,5 +73,5 @@ install(EXPORT npuscope NAMESPACE npuscope:: FILE npuscope-targets.cmake DESTINA
         COMPONENT library)
 write_basic_package_version_file(npuscope-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/npuscope-config-version.cmake cmake/npuscope-config.cmake
-              cmake/FindOneDnn.cmake cmake/FindOpenCVModules.cmake cmake/FindSodium.cmake
+              cmake/FindOpenCVModules.cmake cmake/FindSodium.cmake
         DESTINATION ${package_folder} COMPONENT library)

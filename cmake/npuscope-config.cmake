@@ -7,7 +7,7 @@ set(_npuscope_module_path ${CMAKE_MODULE_PATH})
 list(PREPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 # A plugin may be written in C alone, and needs only a header.
 if(CMAKE_CXX_COMPILER_LOADED)
-  foreach(_npuscope_package IN ITEMS Threads fmt hwy Sodium yaml-cpp OneDnn OpenMP)
+  foreach(_npuscope_package IN ITEMS Threads fmt hwy Sodium yaml-cpp)
     find_package(${_npuscope_package} QUIET)
   endforeach()
   find_package(OpenCVModules QUIET COMPONENTS core imgproc imgcodecs videoio)

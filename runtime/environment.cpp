@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 #include <hwy/highway.h>
 
-#include "runtime/cpu/kernels.h"
 #include "runtime/quantized_rows.h"
 
 #if defined(__x86_64__)
@@ -43,8 +42,6 @@ Environment describe_environment(int threads) {
   environment.versions = {{"npuscope", version()},
                           {"compiler", NPUSCOPE_COMPILER},
                           {"highway", fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH)}};
-  if (const std::string onednn = cpu::onednn_version(); !onednn.empty())
-    environment.versions["onednn"] = onednn;
   return environment;
 }
 

@@ -12,7 +12,7 @@ if ! cmp -s tools/lint-requirements.txt "$python_tools/requirements.txt"; then
   cp tools/lint-requirements.txt "$python_tools/requirements.txt"
 fi
 
-mapfile -t cpp < <(find graph passes runtime devices harness tests examples tools -name '*.cpp' -o -name '*.h')
+mapfile -t cpp < <(find graph passes runtime devices harness tests examples tools -name '*.cpp' -o -name '*.h' -o -name '*.c' -o -name '*.cu')
 mapfile -t scripts < <(find tools tests -name '*.sh')
 
 if [ "${2:-}" = --fix ]; then

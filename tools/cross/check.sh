@@ -95,12 +95,14 @@ case $1 in
     ;;
   arm64)
     use_arm64
-    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|runtime|board|plugins)$'
+    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|runtime|board)$'
     compile_networks
     expect_demo arm64
     grep -q NEON report.txt
     expect_same arm64 arm64
     expect_agents linux
+    refusal=$("${qemu[@]}" "$root/build/arm64-static/bin/npuscope-agent" --device example-ops:// 2>&1 || true)
+    grep 'cannot load plugins' <<<"$refusal"
     ;;
   link)
     use_windows
