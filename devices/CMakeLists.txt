@@ -7,6 +7,11 @@ npuscope_kernels(${loops} host/filters.cpp host/fpga.cpp host/pointwise.cpp host
 # The same products with VNNI, which older versions of Highway leave out unless they are asked.
 set_source_files_properties(host/product_loops.cpp host/winograd_loops.cpp PROPERTIES
                             COMPILE_DEFINITIONS HWY_WANT_AVX3_DL)
+# NEON needs no dispatch, and this turns it off. With it, GCC cannot inline a vector's constructor into an
+# implicit one, which lacks Highway's target attribute.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set_property(SOURCE ${loops} APPEND PROPERTY COMPILE_DEFINITIONS TOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
 
 npuscope_sources(sources *.cpp axi/*.cpp axi/emulator/*.cpp host/*.cpp plugin/*.cpp socket/*.cpp
                  ort/onnx_files.cpp)

@@ -121,10 +121,20 @@ void gather(const Gather& job) {
 
 #else
 
+template <int Bytes>
+HWY_INLINE auto load_pick(const std::uint8_t* from) {
+  const auto bytes = hn::LoadU(hn::FixedTag<std::uint8_t, Bytes>(), from);
+  // On NEON, Highway 1.0 cannot look 16 indices up in a table of 4 bytes.
+  if constexpr (HWY_TARGET == HWY_NEON && Bytes == 4) {
+    return hn::Combine(hn::FixedTag<std::uint8_t, 8>(), bytes, bytes);
+  } else {
+    return bytes;
+  }
+}
+
 /// Takes one or two picks at a time, so that their indices stay in registers.
 template <int PickBytes, int PieceBytes, bool Two, bool Keeps>
 HWY_INLINE void gather_pass(const Gather job, const Pick* picks, const std::uint8_t* kept) {
-  const hn::FixedTag<std::uint8_t, PickBytes> source;
   const hn::FixedTag<std::uint8_t, PieceBytes> piece;
   const Pick& last = picks[Two ? 1 : 0];
   const auto first_indices = hn::Load(piece, picks->indices.data());
@@ -135,10 +145,10 @@ HWY_INLINE void gather_pass(const Gather job, const Pick* picks, const std::uint
   auto* to = reinterpret_cast<std::uint8_t*>(job.output);
 #pragma GCC unroll 2
   for (const std::int64_t pixel : job.pixels) {
-    auto bytes = hn::TableLookupBytesOr0(hn::LoadU(source, first_input + pixel), first_indices);
+    auto bytes = hn::TableLookupBytesOr0(load_pick<PickBytes>(first_input + pixel), first_indices);
     if constexpr (Two) {
-      bytes = hn::Or(bytes,
-                     hn::TableLookupBytesOr0(hn::LoadU(source, last_input + pixel), last_indices));
+      bytes = hn::Or(
+          bytes, hn::TableLookupBytesOr0(load_pick<PickBytes>(last_input + pixel), last_indices));
     }
     if constexpr (Keeps) bytes = hn::Or(bytes, hn::And(hn::LoadU(piece, to), mask));
     hn::StoreU(bytes, piece, to);
