@@ -95,14 +95,15 @@ case $1 in
     ;;
   arm64)
     use_arm64
-    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|runtime|board)$'
+    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|floats|runtime|board)$'
     compile_networks
     expect_demo arm64
     grep -q NEON report.txt
     expect_same arm64 arm64
     expect_agents linux
-    refusal=$("${qemu[@]}" "$root/build/arm64-static/bin/npuscope-agent" --device example-ops:// 2>&1 || true)
-    grep 'cannot load plugins' <<<"$refusal"
+    refusal=$(NPUSCOPE_PLUGIN_PATH=$root/build/arm64/tests/plugins \
+      "${qemu[@]}" "$root/build/arm64-static/bin/npuscope-agent" --device example-ops:// 2>&1 || true)
+    grep 'linked statically' <<<"$refusal"
     ;;
   link)
     use_windows
