@@ -85,6 +85,7 @@ int parse_and_run(const Command& program, std::span<const Command> subcommands,
                   const Flags::Strings& arguments) {
   CLI::App app(program.help, program.name);
   app.set_version_flag("--version", fmt::format("{} {}", program.name, version()));
+  app.allow_windows_style_options(false);  // They would take a path such as /data/net.onnx.
   app.require_subcommand(0, 1);
   std::list<Flags> flags;
   Action chosen = program.declare ? program.declare(flags.emplace_back(app)) : nullptr;

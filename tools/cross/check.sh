@@ -49,7 +49,8 @@ compile_networks() {
 
 # run PLATFORM NETWORK [FLAG...]
 run() {
-  "$1" run demo.yaml --set "imodel.file=网络 $2.json" --set "imodel.bits=${2%-*}" --save-outputs "输出/$2" "${@:3}" >report.txt
+  "$1" run demo.yaml --set "imodel.file=网络 $2.json" --set imodel.bits= --set imodel.calibrate= \
+    --save-outputs "输出/$2" "${@:3}" >report.txt
 }
 
 # expect_same WHAT PLATFORM [FLAG...]

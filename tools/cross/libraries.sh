@@ -36,7 +36,8 @@ build_libsodium() {
   cat >CMakeLists.txt <<'TEXT'
 cmake_minimum_required(VERSION 3.22)
 project(sodium C)
-file(GLOB_RECURSE sources crypto_*.c randombytes/*.c sodium/*.c)
+file(GLOB_RECURSE sources *.c)
+list(FILTER sources EXCLUDE REGEX cross-build)
 add_library(sodium ${sources})
 target_include_directories(sodium PRIVATE include/sodium)
 target_compile_definitions(sodium PRIVATE CONFIGURED HAVE_TI_MODE NATIVE_LITTLE_ENDIAN SODIUM_STATIC)
