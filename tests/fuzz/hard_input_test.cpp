@@ -156,6 +156,17 @@ TEST_F(Limits, RefuseATensorBeforeItIsAllocated) {
   EXPECT_THAT(error_of([&] { relu(Shape(33, 1)); }), over(limits::rank));
 }
 
+TEST_F(Limits, RefuseANetworkLargerThanThisMachinesMemory) {
+  Net net;
+  const ValueId x = net.input({1, 1});
+  std::vector<ValueId> parts(1024);
+  for (ValueId& part : parts) part = net.op("Expand", {x}, {{"shape", Ints{1 << 15, 1 << 15}}});
+  for (ValueId& part : parts)
+    part = net.op("Slice", {part}, {{"starts", Ints{0, 0}}, {"ends", Ints{1, 1}}});
+  EXPECT_THAT(error_of([&] { const Session session(net.finish(parts)); }),
+              testing::ContainsRegex("needs [0-9]{13} bytes .* has [0-9]+ available"));
+}
+
 TEST_F(Limits, RefuseWorkWithoutEnd) {
   Net net;
   const ValueId square = net.input({1 << 15, 1 << 15});
@@ -188,6 +199,20 @@ TEST_F(Limits, ANumberThatDoesNotFitIsNotWrapped) {
   for (const char* id : {"4294967296", "0.5", "1e300"})
     EXPECT_THAT(error_of([&] { with(id); }), HasSubstr("must be a whole number"));
   EXPECT_THAT(error_of([&] { with("2147483647"); }), HasSubstr("too large"));
+}
+
+// What the fuzzer has found.
+
+TEST(Findings, ATimeWhoseSumWouldBeInfiniteIsRefused) {
+  const TempDir dir;
+  for (const char* log :
+       {"op_id: 0, op_type: a, op_name: , total_time: 1e308, memcpy_time: 0, hard_time: 0, "
+        "other_time: 0",
+        R"({"format":"npuscope.profile/1","wall_ms":{"mean":1},"ops":[{"total_ms":1e308}]})",
+        R"({"format":"npuscope.profile/1","wall_ms":{"mean":1},"frame_ms":[1,-1e308]})",
+        "Profiler version: 1.0\nToo many records(4611686018427387903), the records after 1 will"}) {
+    EXPECT_THAT(error_of([&] { load_profiles(dir.write("log", log)); }), HasSubstr("too large"));
+  }
 }
 
 /// While it lasts, no file of this process can grow past `size_bytes`.

@@ -87,7 +87,8 @@ void check_case(const fs::path& folder, Tally& tally) {
     inputs.push_back(make_tensor(network.type(network.inputs()[i]), data("input", i).type.dtype,
                                  data("input", i).constant->bytes()));
   }
-  // The later stages keep float ops off oneDNN, so the last of these tries the plain kernels.
+  // The later stages keep float ops off the tuned kernels, so the last of these tries the plain
+  // kernels.
   Network plain = network;
   plain.stage = Stage::quantized;
   for (const Network& form : {network, compile(network, Stage::optimized, {evaluate}), plain}) {

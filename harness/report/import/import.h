@@ -25,6 +25,9 @@ std::vector<Profile> import_json(std::string_view text, std::int64_t warmup);
 /// Whether it can be a time in nanoseconds, with room to add another.
 inline bool is_stamp(std::int64_t ns) { return ns >= 0 && ns < std::int64_t{1} << 62; }
 
+/// Whether it can be a count, or a time in milliseconds. Sums of many such numbers do not overflow.
+inline bool is_figure(double number) { return number >= -1e15 && number <= 1e15; }
+
 /// These two give nothing unless all of `text` is a finite number.
 std::optional<double> parse_double(std::string_view text);
 std::optional<std::int64_t> parse_int64(std::string_view text);

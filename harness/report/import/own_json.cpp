@@ -19,6 +19,13 @@ void read(const Json& object, const char* key, T& target) {
           object.type_name());
   const auto found = object.find(key);
   if (found == object.end() || found->is_null()) return;
+  const auto is_too_large = [](const Json& value) {
+    return value.is_number() && !is_figure(value.get<double>());
+  };
+  // A number iterates as a list of itself.
+  require(std::string_view(key).ends_with("_ns") ||
+              std::none_of(found->begin(), found->end(), is_too_large),
+          "'{}' holds a number that is too large", key);
   try {
     if constexpr (requires { target.has_value(); }) {
       target = get_exact<typename T::value_type>(*found);

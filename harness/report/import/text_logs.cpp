@@ -67,6 +67,7 @@ OpProfile read_op_line(string_view line) {
     require(text.has_value(), "the op has no {}", name);
     const std::optional<double> ms = parse_double(*text);
     require(ms.has_value(), "{} is '{}', which is not a number", name, *text);
+    require(is_figure(*ms), "{} is {}, which is too large", name, *text);
     return *ms;
   };
   op.other_ms = time("other_time");
@@ -254,7 +255,7 @@ std::optional<Profile> import_classic_log(Lines lines) {
       profile.incomplete = lines[i].substr(12);
     } else if (has_summary && lines[i].starts_with("Dropped events: ")) {
       const std::int64_t count = parse_int64(lines[i].substr(16)).value_or(0);
-      if (is_stamp(count)) profile.dropped_events = count;
+      if (count > 0 && is_figure(count)) profile.dropped_events = count;
     }
   }
   return is_log ? std::optional(std::move(profile)) : std::nullopt;
@@ -332,6 +333,7 @@ std::optional<Profile> import_graph_engine(Lines lines) {
       end_dump(true);
     } else if (records && line.starts_with("Too many records(")) {
       profile.dropped_events = checked_sum(profile.dropped_events, dropped_records(line));
+      require(is_figure(profile.dropped_events), "its count of records is too large");
     } else if (records) {
       read_record(line, *records);
     }

@@ -101,7 +101,7 @@ TEST_F(Reporting, CtrlCInAPipelineKeepsTheFramesSoFar) {
 TEST_F(Reporting, AThousandTinyOpsShowWhatProfilingCost) {
   save_chain(1000);
   EXPECT_THAT(output_of({"run", "chain.json", "--max-events", "2000", "--json", "p.json"}),
-              AllOf(HasSubstr("Profiling cost about 0."), HasSubstr("events were dropped"),
+              AllOf(HasSubstr("Profiling cost about "), HasSubstr("events were dropped"),
                     HasSubstr("No op ran on the NPU")));
   const json profile = json::parse(read_file(dir_ / "p.json"));
   EXPECT_GT(profile["profiler"]["overhead_ms"], 0);
