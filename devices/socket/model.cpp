@@ -2,6 +2,7 @@
 
 #include "devices/ort/onnx_files.h"
 #include "devices/socket/model_messages.h"
+#include "graph/external_data.h"
 #include "graph/files.h"
 #include "graph/limits.h"
 #include "graph/utf8.h"
@@ -11,16 +12,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string read_external(const fs::path& folder, const std::string& name, U64 offset,
+std::string read_external(const fs::path& model, const std::string& name, U64 offset,
                           std::optional<U64> length) {
-  const fs::path location = to_path(to_valid_utf8(name)).lexically_normal();
-  require(!location.empty() && !location.has_root_path() && *location.begin() != "..",
-          "its external data '{}' is not inside the model's folder", to_utf8(location));
+  const fs::path path = external_data_path(model, name);
   std::error_code unknown;
-  const U64 file_bytes = fs::file_size(folder / location, unknown);
+  const U64 file_bytes = fs::file_size(path, unknown);
   const U64 size_bytes = length.value_or(unknown || offset > file_bytes ? 0 : file_bytes - offset);
   limits::file_bytes.check(size_bytes);
-  const std::vector<std::byte> bytes = read_file_part(folder / location, offset, size_bytes);
+  const std::vector<std::byte> bytes = read_file_part(path, offset, size_bytes);
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
@@ -29,10 +28,10 @@ std::string bytes_to_send(const ModelFile& file) {
   const std::string_view model(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   const bool is_onnx = file.path != nullptr && extension_of(*file.path) == ".onnx";
   if (!is_onnx || !ort::find_file_uses(model).external_data) return std::string(model);
-  return ort::with_data_inside(
-      model, [&](const std::string& name, U64 offset, std::optional<U64> length) {
-        return read_external(file.path->parent_path(), name, offset, length);
-      });
+  return ort::with_data_inside(model,
+                               [&](const std::string& name, U64 offset, std::optional<U64> length) {
+                                 return read_external(*file.path, name, offset, length);
+                               });
 }
 
 class RemoteModel final : public ModelProgram {

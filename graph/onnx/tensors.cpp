@@ -8,6 +8,7 @@
 #include <npuscope_onnx.pb.h>
 
 #include "graph/errors.h"
+#include "graph/external_data.h"
 #include "graph/files.h"
 #include "graph/limits.h"
 #include "graph/numbers.h"
@@ -26,39 +27,19 @@ std::uint64_t parse_size(const std::string& text) {
   return value;
 }
 
-bool is_below(const fs::path& path, const fs::path& folder) {
-  const fs::path rest = path.lexically_relative(folder);
-  return !rest.empty() && *rest.begin() != "..";
-}
-
-/// A model that is itself a link, as in a download cache, also has the folder that it really is in.
-bool stays_inside(const fs::path& location, const fs::path& model) {
-  if (location.empty() || location.has_root_path() || *location.begin() == "..") return false;
-  std::error_code error;
-  const fs::path folder = fs::absolute(model, error).parent_path();
-  const fs::path real = fs::canonical(folder / location, error);
-  // Reading says what is wrong with a file that is not there.
-  if (error) return !fs::exists(folder / location, error);
-  return is_below(real, fs::canonical(folder, error)) ||
-         is_below(real, fs::canonical(model, error).parent_path());
-}
-
 Constant::Bytes read_external(const proto::TensorProto& tensor, const fs::path& model,
                               std::size_t size_bytes) {
-  fs::path location;
+  std::string location;
   std::uint64_t offset = 0;
   for (const auto& entry : tensor.external_data()) {
-    if (entry.key() == "location")
-      location = to_path(to_valid_utf8(entry.value())).lexically_normal();
+    if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_size(entry.value());
     if (entry.key() == "length") {
       require(parse_size(entry.value()) == size_bytes,
               "its external data has {} bytes, and its shape needs {}", entry.value(), size_bytes);
     }
   }
-  require(stays_inside(location, model), "its external data '{}' is not inside the model's folder",
-          to_utf8(location));
-  return read_file_part(model.parent_path() / location, offset, size_bytes);
+  return read_file_part(external_data_path(model, location), offset, size_bytes);
 }
 
 /// Each number of a typed field gives its low `width` bytes.

@@ -5,6 +5,8 @@
 
 #include "devices/socket/agent.h"
 #include "npuscope/devices/devices.h"
+#include "npuscope/runtime/whole_model.h"
+#include "runtime/model_program.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/networks.h"
 
@@ -14,14 +16,50 @@ namespace {
 using namespace std::chrono_literals;
 using remote::Connection;
 
-// An input's first byte says whose stream the rest is.
-constexpr char from_client = '>';
-constexpr char from_agent = '<';
-
 constexpr std::chrono::milliseconds patience = 60s;
+
+class EchoProgram final : public ModelProgram {
+ public:
+  const ModelInfo& info() const override { return info_; }
+  std::vector<TensorType> settle(std::span<const Tensor> inputs) override {
+    return {inputs[0].type()};
+  }
+
+  std::optional<std::chrono::nanoseconds> run(std::span<const Tensor> inputs,
+                                              std::span<Tensor> outputs, bool timed) override {
+    outputs[0] = inputs[0].clone();
+    if (timed) report_.runs.push_back({{.type = "Echo", .name = "echo", .total = 1ns}});
+    return std::nullopt;
+  }
+
+  ModelReport report() override { return std::exchange(report_, {}); }
+
+ private:
+  ModelPort port_{"x", {DType::float32, {-1, 2}}, {"n", ""}};
+  ModelInfo info_{{port_}, {port_}};
+  ModelReport report_;
+};
+
+/// Takes any file for a model that gives its input back.
+class EchoDevice final : public ModelDevice {
+ public:
+  DeviceInfo info() const override { return {"echo://", "echo"}; }
+  void reset() override {}
+  std::shared_ptr<ModelProgram> load(const ModelFile&, int) override {
+    return std::make_shared<EchoProgram>();
+  }
+};
+
+remote::AgentOptions agent_options(remote::Log log) {
+  return {
+      .listen = {"127.0.0.1", 0}, .cache_bytes = 0, .memory_bytes = 1 << 20, .log = std::move(log)};
+}
 
 class LocalAgent {
  public:
+  explicit LocalAgent(std::shared_ptr<Device> device)
+      : agent_(std::move(device),
+               agent_options([this](const std::string& message) { note(message); })) {}
   ~LocalAgent() { agent_.stop(); }
 
   const remote::Endpoint& endpoint() const { return agent_.endpoint(); }
@@ -34,18 +72,9 @@ class LocalAgent {
       refusals += message.find(words) != std::string::npos ? 1 : 0;
   }
 
-  remote::Agent agent_{open_device("host://"),
-                       {.listen = {"127.0.0.1", 0},
-                        .cache_bytes = 0,
-                        .memory_bytes = 1 << 20,
-                        .log = [this](const std::string& message) { note(message); }}};
+  remote::Agent agent_;
   std::jthread thread_{[this] { agent_.serve(); }};
 };
-
-LocalAgent& local_agent() {
-  static LocalAgent agent;
-  return agent;
-}
 
 void send_and_drain(Connection& connection, std::string_view stream) {
   try {
@@ -56,14 +85,12 @@ void send_and_drain(Connection& connection, std::string_view stream) {
   connection.finish(patience);
 }
 
-/// Makes every kind of request.
-void act_as_client(const remote::Endpoint& agent) {
+void use_network(const std::shared_ptr<Device>& device) {
   static const Network network = [] {
     test::Net net;
     const ValueId x = net.conv(net.input({1, 2, 2, 2}), 2, 1);
     return test::compiled(net.finish({net.op("Softmax", {x})}), Stage::generated);
   }();
-  const std::shared_ptr<Device> device = open_device("socket://" + agent.text());
   const std::vector<Tensor> inputs = test::random_inputs(network);
   Session session(network, {device}, {.threads = 1});
   session.enable_profiling();
@@ -75,8 +102,32 @@ void act_as_client(const remote::Endpoint& agent) {
   device->reset();
 }
 
+void use_whole_model(const std::shared_ptr<Device>& device) {
+  static const std::filesystem::path file = put("model.echo", "echo");
+  Session session(load_whole_model(device, file, {.threads = 1}));
+  session.enable_profiling();
+  session.forward({Tensor({DType::float32, {1, 2}})});
+  session.profile();
+}
+
+/// Between them, the two make every kind of request.
+struct Conversation {
+  /// An input's first byte says whose stream the rest is.
+  char from_client;
+  char from_agent;
+  void (*client)(const std::shared_ptr<Device>&);
+  LocalAgent agent;
+};
+
+std::span<Conversation> conversations() {
+  static Conversation all[] = {
+      {'>', '<', use_network, LocalAgent(open_device("host://"))},
+      {'}', '{', use_whole_model, LocalAgent(std::make_shared<EchoDevice>())}};
+  return all;
+}
+
 /// Runs the client against `serve`, which gets its connection.
-bool meet_client(const std::function<void(Connection&)>& serve) {
+bool meet_client(const Conversation& conversation, const std::function<void(Connection&)>& serve) {
   static remote::Listener listener({"127.0.0.1", 0});
   const std::jthread peer([&] {
     if (const std::unique_ptr<Connection> client = listener.accept(patience)) {
@@ -85,7 +136,7 @@ bool meet_client(const std::function<void(Connection&)>& serve) {
     }
   });
   try {
-    act_as_client(listener.endpoint());
+    conversation.client(open_device("socket://" + listener.endpoint().text()));
     return true;
   } catch (const Error&) {
     return false;
@@ -95,12 +146,16 @@ bool meet_client(const std::function<void(Connection&)>& serve) {
 bool run_link(std::string_view input) {
   if (input.empty()) return false;
   const std::string_view stream = input.substr(1);
-  if (input[0] == from_agent)
-    return meet_client([&](Connection& client) { send_and_drain(client, stream); });
-  const int before = local_agent().refusals;
-  Connection connection(local_agent().endpoint(), patience);
-  send_and_drain(connection, stream);
-  return local_agent().refusals == before;
+  for (Conversation& each : conversations()) {
+    if (input[0] == each.from_agent)
+      return meet_client(each, [&](Connection& client) { send_and_drain(client, stream); });
+    if (input[0] != each.from_client) continue;
+    const int before = each.agent.refusals;
+    Connection connection(each.agent.endpoint(), patience);
+    send_and_drain(connection, stream);
+    return each.agent.refusals == before;
+  }
+  return false;
 }
 
 void pass_on(Connection& from, Connection& to, std::string& copy) {
@@ -118,12 +173,18 @@ void pass_on(Connection& from, Connection& to, std::string& copy) {
 
 /// What the two sides say to each other.
 Strings link_seeds() {
-  Strings seeds = {{from_client}, {from_agent}};
-  meet_client([&](Connection& client) {
-    Connection agent(local_agent().endpoint(), patience);
-    const std::jthread replies([&] { pass_on(agent, client, seeds[1]); });
-    pass_on(client, agent, seeds[0]);
-  });
+  Strings seeds;
+  for (const Conversation& each : conversations()) {
+    std::string requests(1, each.from_client);
+    std::string replies(1, each.from_agent);
+    const bool is_whole = meet_client(each, [&](Connection& client) {
+      Connection agent(each.agent.endpoint(), patience);
+      const std::jthread back([&] { pass_on(agent, client, replies); });
+      pass_on(client, agent, requests);
+    });
+    if (!is_whole) throw Error("the client and the agent do not agree");
+    seeds.insert(seeds.end(), {requests, replies});
+  }
   return seeds;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "devices/ort/onnx_files.h"
 #include "graph/constants.h"
 #include "graph/icraft/description.h"
 #include "graph/memory_plan.h"
@@ -54,6 +55,11 @@ void compile_and_run(const Network& network) {
 }
 
 bool run_onnx(std::string_view input) {
+  is_taken([&] {
+    if (!ort::find_file_uses(input).external_data) return;
+    ort::with_data_inside(input, [](const std::string& name, auto, auto) { return name; });
+  });
+  static const fs::path data = put("w", "four");
   const fs::path file = put("model.onnx", input);
   try {
     return is_taken([&] { compile_and_run(read_onnx(file, evaluate_small)); });
@@ -71,7 +77,13 @@ std::string as_field(int number, const std::string& content) {
 
 /// ONNX's test vectors, with all inputs but the first as initializers. Messages merge when joined.
 Strings onnx_seeds() {
-  Strings seeds;
+  const auto entry = [](const char* key, const char* value) {
+    return as_field(13, as_field(1, key) + as_field(2, value));
+  };
+  // A float that lies in the file w, and is the model's output.
+  const std::string external = "\x10\x01\x70\x01" + as_field(8, "y") + entry("location", "w") +
+                               entry("offset", "0") + entry("length", "4");
+  Strings seeds = {as_field(7, as_field(5, external) + as_field(12, as_field(1, "y")))};
   for (const fs::path& folder : list_folder(NPUSCOPE_ONNX_VECTORS "/node")) {
     std::string model = read_file(folder / "model.onnx");
     for (const fs::path& file : list_folder(folder / "test_data_set_0")) {
