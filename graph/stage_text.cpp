@@ -1,5 +1,6 @@
 #include "graph/stage_text.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -103,14 +104,18 @@ Json write_value(const Value& value, std::uint64_t& raw_bytes) {
   return json;
 }
 
-Constant read_constant(const Json& json, const std::string& name, const Weights& raw) {
+Constant read_constant(const Json& json, const Value& value, const Weights& raw) {
+  const bool is_bool = value.type.dtype == DType::boolean;
   const auto offset = get<std::uint64_t>(json, "offset");
   const auto size_bytes = get<std::size_t>(json, "bytes");
-  return {size_bytes, [=, expected = json.at("checksum").get<std::string>()] {
+  return {size_bytes, [=, name = value.name, expected = json.at("checksum").get<std::string>()] {
             Constant::Bytes bytes = raw->read(offset, size_bytes);
             require(checksum(bytes) == expected,
                     "{} is damaged or belongs to another network: '{}' fails its checksum",
                     raw->name, name);
+            require(!is_bool ||
+                        std::ranges::all_of(bytes, [](std::byte b) { return b <= std::byte{1}; }),
+                    "{}: '{}' holds a bool that is neither 0 nor 1", raw->name, name);
             return bytes;
           }};
 }
@@ -130,7 +135,7 @@ Value read_value(const Json& json, const Weights& raw) {
                                get<int>(quantization, "axis")};
   }
   if (json.contains("address")) value.address = get<std::uint64_t>(json, "address");
-  if (json.contains("raw")) value.constant = read_constant(json["raw"], value.name, raw);
+  if (json.contains("raw")) value.constant = read_constant(json["raw"], value, raw);
   return value;
 }
 

@@ -215,6 +215,17 @@ TEST(Findings, ATimeWhoseSumWouldBeInfiniteIsRefused) {
   }
 }
 
+TEST(Findings, ABoolWeightMustBe0Or1) {
+  const TempDir dir;
+  Net net;
+  Network network = net.finish({net.constant({1}, std::vector<std::uint8_t>{104})});
+  network.value(network.outputs()[0]).type.dtype = DType::boolean;
+  save_network(network, dir / "a.json");
+  const Network loaded = load_network(dir / "a.json");
+  EXPECT_THAT(error_of([&] { loaded.value(loaded.outputs()[0]).constant->bytes(); }),
+              HasSubstr("neither 0 nor 1"));
+}
+
 /// While it lasts, no file of this process can grow past `size_bytes`.
 class FullDisk {
  public:

@@ -13,6 +13,7 @@
 #include "npuscope/graph/onnx.h"
 #include "npuscope/graph/stage_file.h"
 #include "npuscope/passes/rewrite.h"
+#include "npuscope/runtime/calibration.h"
 #include "tests/fuzz/targets.h"
 #include "tests/harness/cli/icraft_writer.h"
 
@@ -47,10 +48,15 @@ std::vector<Constant> evaluate_small(const Network& network) {
 void compile_and_run(const Network& network) {
   if (!is_small(network)) return;
   is_taken([&] {
-    const std::vector<Tensor> inputs = test::random_inputs(network);
+    std::vector<Tensor> inputs = test::random_inputs(network);
+    for (Tensor& input : inputs) {
+      if (input.type().dtype != DType::boolean) continue;
+      for (std::byte& byte : input.bytes()) byte &= std::byte{1};
+    }
     test::run(network, inputs);
     if (network.stage == Stage::generated) return;
-    test::run(test::compiled(network, Stage::generated), inputs);
+    test::run(test::compiled(network, Stage::generated, {.calibrate = calibrate_on({inputs})}),
+              inputs);
   });
 }
 
