@@ -183,9 +183,10 @@ void OutputFile::commit_with(OutputFile& other) {
   const bool is_renamed = !temporary_.empty();
   const fs::path aside = temporary_beside(path_);
   std::error_code error;
-  if (is_renamed) fs::rename(path_, aside, error);
-  const bool is_new = error == std::errc::no_such_file_or_directory;
-  require(!error || is_new, "cannot write {}: {}", to_utf8(path_), error.message());
+  // On Windows, the error of a rename does not say that the file is missing.
+  const bool is_new = is_renamed && !fs::exists(path_, error);
+  if (is_renamed && !is_new) fs::rename(path_, aside, error);
+  require(!error, "cannot write {}: {}", to_utf8(path_), error.message());
   try {
     commit();
     other.commit();
