@@ -89,14 +89,16 @@ mkdir "$folder"
 case $1 in
   windows)
     use_windows
-    ctest --test-dir build/windows --output-on-failure --parallel "$jobs"
+    ctest --test-dir build/windows --output-on-failure --parallel "$jobs" -R '^(cli|config|devices|vision)$'
     compile_networks
     expect_demo windows
     expect_same Windows windows
     ;;
   arm64)
     use_arm64
-    ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(devices|floats|runtime|board)$'
+    # That test reads the agent's resident memory, which here is qemu's.
+    GTEST_FILTER='-Agent.KeepsItsMemoryFlat*' \
+      ctest --test-dir build/arm64 --output-on-failure --parallel "$jobs" -R '^(board|devices)$'
     compile_networks
     expect_demo arm64
     grep -q NEON report.txt

@@ -263,7 +263,7 @@ TEST_F(Icraft, AProjectGivesTheSameResultsHoweverItsFilesWereSaved) {
     return out.substr(0, out.find("\n\n")) + read_file(dir_ / "io/out/一.txt");
   };
   const std::string plain = results([](const std::string& text) { return text; });
-  EXPECT_THAT(plain, ContainsRegex("圆|方|三角"));
+  EXPECT_THAT(plain, AllOf(HasSubstr("圆"), HasSubstr("方"), HasSubstr("三角")));
   const auto untidy = [](const std::string& text) {
     std::string saved = "\xEF\xBB\xBF";
     for (const char c : text) saved += c == '\n' ? "  \r\n\r\n" : std::string(1, c);
