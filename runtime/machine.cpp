@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <fstream>
 #include <span>
 #include <thread>
@@ -34,18 +33,17 @@ struct InstructionSet {
   std::string_view name;
   /// Highway gives wider targets lower bits, and this is the lowest that stays.
   std::int64_t widest_target;
-  const char* onednn_name;
 };
 
 const std::vector<InstructionSet>& known_sets() {
   static const std::vector<InstructionSet> sets = {
 #if HWY_ARCH_X86
-      {"avx512", 1, nullptr},
-      {"avx2", HWY_AVX2, "AVX2"},
-      {"sse4", HWY_SSE4, "SSE41"},
-      {"ssse3", HWY_SSSE3, "SSE41"},
+      {"avx512", 1},
+      {"avx2", HWY_AVX2},
+      {"sse4", HWY_SSE4},
+      {"ssse3", HWY_SSSE3},
 #else
-      {"neon", 1, nullptr},
+      {"neon", 1},
 #endif
   };
   return sets;
@@ -117,14 +115,6 @@ MemoryUse memory_use() { return {}; }
 
 #endif
 
-void set_variable(const char* name, const char* value) {
-#ifdef _WIN32
-  _putenv_s(name, value);
-#else
-  setenv(name, value, 1);
-#endif
-}
-
 CoreBinding* living_binding = nullptr;
 
 }  // namespace
@@ -140,9 +130,6 @@ void cap_instruction_set(std::string_view name) {
   require(set != known_sets().end(), "'{}' is not an instruction set of this build; use {}", name,
           fmt::to_string(fmt::join(instruction_sets(), ", ")));
   hwy::DisableTargets(set->widest_target - 1);
-  if (set->onednn_name == nullptr) return;
-  for (const char* variable : {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"})
-    set_variable(variable, set->onednn_name);
 }
 
 CoreBinding::CoreBinding() : allowed_(allowed_cores()) {
@@ -160,7 +147,7 @@ void CoreBinding::apply_to(Workers& workers) {
   const std::span<const int> allowed = living_binding->allowed_;
   std::vector<int>& cores = living_binding->cores_;
   cores.assign(workers.threads(), -1);
-  // Each thread holds its task until all have one. OpenMP may give fewer threads than it was asked.
+  // Each thread holds its task until all have one.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   std::atomic<int> arrived = 0;
   workers.run(workers.threads(), [&](std::int64_t, int worker) {

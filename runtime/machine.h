@@ -14,8 +14,8 @@ class Workers;
 
 /// The names that `cap_instruction_set` takes on this architecture, widest first.
 std::vector<std::string> instruction_sets();
-/// Keeps the kernels from using anything wider than `name`. oneDNN heeds it only before its first
-/// kernel, and never goes below SSE4.1. Throws InputError for an unknown name.
+/// Keeps the kernels from using anything wider than `name`. Only kernels that are prepared after
+/// it heed it. Throws InputError for an unknown name.
 void cap_instruction_set(std::string_view name);
 
 /// While it lives, a new Session pins each of its threads to one of the cores that the process may

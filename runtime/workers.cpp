@@ -166,7 +166,6 @@ void Workers::allocate_reserved() {
 }
 
 void Workers::dispatch(const Job& job) {
-  if (runner_ != nullptr) return runner_(job, threads_);
   if (!pool_) pool_ = std::make_unique<Pool>(threads_);
   pool_->run(job);
 }

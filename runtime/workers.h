@@ -64,23 +64,17 @@ class Workers {
     return reinterpret_cast<T*>(staging_.data());
   }
 
+ private:
   struct Job {
     std::int64_t tasks = 0;
     const void* context = nullptr;
     void (*call)(const void*, std::int64_t, int) = nullptr;
   };
-
-  /// Runs all work through `runner` from now on. A library with threads of its own lends them this
-  /// way, since two pools that spin would fight over the cores.
-  void borrow_threads(void (*runner)(const Job&, int threads)) { runner_ = runner; }
-
- private:
   class Pool;
 
   void dispatch(const Job& job);
 
   int threads_;
-  void (*runner_)(const Job&, int) = nullptr;
   std::unique_ptr<Pool> pool_;
   std::size_t scratch_bytes_ = 0;
   std::size_t staging_bytes_ = 0;

@@ -26,8 +26,6 @@ void add_unary_kernels(KernelTable& table);
 /// `float_factory` is the kernel for the same op in float.
 Kernel make_quantized_twin(const OpView& view, Workers& workers, KernelFactory float_factory);
 
-inline std::string onednn_version() { return {}; }
-
 /// Calls `visitor` with a zero of the unsigned type that has `bytes` bytes, for kernels that only
 /// move elements.
 template <typename Visitor>

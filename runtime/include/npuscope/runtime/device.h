@@ -62,12 +62,12 @@ class Program {
 struct DeviceInfo {
   std::string url;
   std::string description;
-  bool is_simulator = false;  ///< Its times are a CPU's, not an accelerator's.
+  bool is_simulator = false;  ///< Its times are not an accelerator's.
   /// It is at the end of a link, and moves its own data so that a run is one round trip. A Session
   /// then makes no copies: a placement is in the host's memory or in one of the device's buffers,
   /// and a value that stays within a segment has none.
   bool is_remote = false;
-  std::optional<Environment> environment;  ///< If its ops run on another machine.
+  std::optional<Environment> environment;  ///< If its ops run on another machine, or a GPU.
 };
 
 /// An accelerator, or a simulator of one. Failures are thrown as DeviceError. One thread at a time
