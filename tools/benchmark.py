@@ -4,13 +4,14 @@
     benchmark.py [MODEL.onnx...] [--threads 1 2] [--only NAME...] [--engines NAME...]
 
 It runs the models given, which must have one input, and seven from torchvision with random weights.
-Needs numpy, onnx, onnxruntime, openvino, nncf, torch and torchvision.
+Needs Linux, numpy, onnx, onnxruntime, openvino, nncf, torch and torchvision.
 """
 
 import argparse
 import contextlib
 import json
 import logging
+import os
 import statistics
 import subprocess
 import sys
@@ -112,9 +113,14 @@ RATIOS = {
 def measure(model: Model, engines: list[str], threads: int, rounds: int, seconds: float) -> Row:
     if model.is_quantized():
         engines = [name for name in engines if name.endswith("int8")]
+    turns: dict[str, Turn] = {}
     with contextlib.redirect_stdout(sys.stderr):
-        turns = {name: ENGINES[name](model, threads) for name in engines}
-    times: dict[str, list[float]] = {name: [] for name in engines}
+        for name in engines:
+            try:
+                turns[name] = ENGINES[name](model, threads)
+            except RuntimeError as error:
+                print(f"{name} cannot run {model.name}: {str(error)[:200]}")
+    times: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(rounds):
         for name, turn in turns.items():
             # A first turn of few frames tells how many fill the time.
@@ -163,12 +169,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="just these models")
     parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
-    parser.add_argument("--rounds", type=int, default=5, help="turns of each engine")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each engine")
     parser.add_argument("--seconds", type=float, default=0.2, help="the least length of a turn")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     models = find_models(arguments.models, arguments.work.resolve(), arguments.only)
+    cores = sorted(os.sched_getaffinity(0))
     for threads in arguments.threads:
+        # On a virtual machine cores differ in speed, so all engines get the same ones.
+        os.sched_setaffinity(0, cores[:threads])
         print_table(models, threads, arguments)
 
 

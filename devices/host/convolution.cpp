@@ -91,6 +91,11 @@ struct Geometry {
   std::int64_t channels() const { return groups * in_channels; }
   std::int64_t taps() const { return rows.kernel * columns.kernel; }
   std::int64_t pixels() const { return images * rows.output * columns.output; }
+  /// With so few pixels, the time goes in fetching weights, which are best multiplied as they come.
+  bool streams() const { return pixels() < 8; }
+  bool prefers_narrow_weights() const {
+    return streams() || (pixels() <= 256 && filters() * in_channels * taps() > 128 * 1024);
+  }
   /// Pixels that are a multiple of 1 KiB apart would fight over a few sets of the cache.
   std::int64_t band_pixel() const {
     return channels() + (columns.kernel == 1 && channels() % 512 == 0 ? 32 : 0);
@@ -162,8 +167,8 @@ PackedFilters pack(const OpView& view, const Geometry& shape, const BandLayout& 
     for (const std::int16_t weight : weights) total += std::abs(weight);
     needed = std::max(needed, sum_width(total, input, constants.bias[filter]));
   }
-  const bool narrow =
-      !constants.is_int16 && shape.pixels() < 8 && std::ranges::max(widths) == SumWidth::bits32;
+  const bool narrow = !constants.is_int16 && shape.prefers_narrow_weights() &&
+                      std::ranges::max(widths) == SumWidth::bits32;
   PackedFilters packed(runs, constants.multipliers, input.zero_point, widths, narrow);
   for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
     read_filter(filter);
@@ -187,20 +192,22 @@ class Convolution {
     pixels_ =
         layout_.pixels(band_rows_, shape.rows.result_step * shape.output_width * output_.pixel,
                        shape.columns.result_step * output_.pixel);
-    workers.reserve_scratch(layout_.scratch_bytes(band_rows_));
+    band_size_ = round_up(static_cast<std::int64_t>(layout_.scratch_bytes(band_rows_)), 64) / 2;
+    workers.reserve_scratch(2 * band_size_ + (shape.streams() ? 0 : filters_.widened_bytes()));
   }
 
   void operator()(const Operands& operands) {
     tasks_.run(
         workers_,
         [&](std::int64_t band, std::int16_t* scratch) { widen(operands.inputs[0], band, scratch); },
-        [&](std::int64_t band, std::int64_t block, const std::int16_t* scratch) {
+        [&](std::int64_t band, std::int64_t block, std::int16_t* scratch) {
           const std::int64_t row =
               shape_.rows.first_result + band % bands_ * band_rows_ * shape_.rows.result_step;
           std::byte* to = operands.outputs[0] +
                           output_.bytes_to(band / bands_, block * loops_.block_filters,
                                            row * shape_.output_width + shape_.columns.first_result);
-          loops_.multiply({filters_.block(block),
+          loops_.multiply({shape_.streams() ? filters_.block(block)
+                                            : filters_.widened_block(block, scratch + band_size_),
                            scratch,
                            std::span(pixels_).first(rows_of(band) * shape_.columns.output),
                            {to, std::min(loops_.block_filters, output_.tile), output_.encoding}});
@@ -251,7 +258,8 @@ class Convolution {
   Strides output_;
   PackedFilters filters_;
   std::int64_t band_rows_ = 1;
-  std::int64_t bands_ = 1;  ///< Of one image.
+  std::int64_t bands_ = 1;      ///< Of one image.
+  std::int64_t band_size_ = 0;  ///< In scratch memory, which then has a block of weights.
   std::vector<Pixel> pixels_;
   BandTasks tasks_;
 };

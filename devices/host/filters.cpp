@@ -37,6 +37,11 @@ ProductConstants::ProductConstants(const OpView& view, std::int64_t filters)
       bias(view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2])) : Ints(filters)),
       multipliers(multipliers_of(view, filters)) {}
 
+void widen_weights(const std::byte* from, std::int64_t count, std::int16_t* to) {
+  const std::int64_t step = count % 32 == 0 ? 32 : 4;
+  product_loops().widen({from, {}, step, step, {}, {count / step, 0, 1, count / step}, step}, to);
+}
+
 Rescales::Rescales(const Floats& multipliers, std::vector<SumWidth> widths)
     : loops_(product_loops()),
       widths_(std::move(widths)),
@@ -97,6 +102,22 @@ FilterBlock PackedFilters::block(std::int64_t index) const {
           {runs_.data() + run_starts_[index], runs_.data() + run_starts_[index + 1]},
           rescales_.block(index),
           {all + byte_starts_[index + 1], all + byte_starts_[std::min(index + 2, blocks())]}};
+}
+
+FilterBlock PackedFilters::widened_block(std::int64_t index, std::int16_t* scratch) const {
+  FilterBlock result = block(index);
+  if (!is_narrow_) return result;
+  widen_weights(result.weights, byte_starts_[index + 1] - byte_starts_[index], scratch);
+  result.weights = reinterpret_cast<const std::byte*>(scratch);
+  result.is_narrow = false;
+  return result;
+}
+
+std::size_t PackedFilters::widened_bytes() const {
+  std::int64_t most = 0;
+  for (std::int64_t index = 0; is_narrow_ && index < blocks(); ++index)
+    most = std::max(most, byte_starts_[index + 1] - byte_starts_[index]);
+  return most * sizeof(std::int16_t);
 }
 
 void PackedFilters::set(std::int64_t filter, std::span<const std::int16_t> weights,

@@ -38,6 +38,11 @@ inline SumWidth sum_width(std::int64_t weight_total, Encoding input, std::int64_
   return most < 0x1p39 ? SumWidth::bits40 : SumWidth::bits53;
 }
 
+/// Large layers that pass over their weights once or twice a frame keep them as int8, which halves
+/// their memory and the time to fetch them, and widen a block when they need it. `count` is a
+/// multiple of 4.
+void widen_weights(const std::byte* from, std::int64_t count, std::int16_t* to);
+
 /// The `Rescale` of each block of filters.
 class Rescales {
  public:
@@ -62,14 +67,17 @@ class Rescales {
 /// Filters laid out for `ProductLoops`. Copies share their weights.
 class PackedFilters {
  public:
-  /// `runs` has, for each block of filters, the inputs that any of them reads. With `narrow`, for
-  /// layers whose time goes in fetching weights, they are int8; all sums then have 32 bits.
+  /// `runs` has, for each block of filters, the inputs that any of them reads. With `narrow`, the
+  /// weights are kept as int8, and all sums must have 32 bits.
   PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
                 std::int32_t input_zero_point, const std::vector<SumWidth>& widths,
                 bool narrow = false);
 
   std::int64_t blocks() const { return std::ssize(run_starts_) - 1; }
   FilterBlock block(std::int64_t index) const;
+  /// A block whose weights are int16. Narrow ones are put in `scratch`, of `widened_bytes`.
+  FilterBlock widened_block(std::int64_t index, std::int16_t* scratch) const;
+  std::size_t widened_bytes() const;
 
   /// Sets one filter. `weights` has an entry for each input of its block's runs, in their order.
   /// Does not allocate.

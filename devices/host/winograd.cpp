@@ -63,7 +63,8 @@ struct Digits {
 /// The weights as `WinogradProduct` takes them. Copies share them.
 class WinogradFilters {
  public:
-  WinogradFilters(const Digits& digits, int side)
+  /// With `is_used_once`, a frame has only one band.
+  WinogradFilters(const Digits& digits, int side, bool is_used_once)
       : width_(product_loops().block_filters),
         blocks_(ceil_div(digits.filters, width_)),
         side_(side),
@@ -71,12 +72,15 @@ class WinogradFilters {
     std::int64_t lanes = 0;
     for (const Pass& pass : passes_) lanes += 2 * pass.pairs * width_;
     block_size_ = 9 * lanes;
-    weights_ = std::make_shared<HostBuffer>(blocks_ * block_size_ * sizeof(std::int16_t));
-    for (std::int64_t f = 0; f < digits.filters; ++f) pack(digits, f);
-
     // Points that the second cache can hold are better kept than worked out for each band.
     const std::int64_t expanded_size = points_of(side) * lanes;
-    if (blocks_ * expanded_size > 192 * 1024) return;
+    const bool is_small = blocks_ * expanded_size <= 192 * 1024;
+    is_narrow_ = is_used_once && !is_small && !digits.is_split;
+    weights_ = std::make_shared<HostBuffer>(blocks_ * block_bytes());
+    for (std::int64_t f = 0; f < digits.filters; ++f)
+      is_narrow_ ? pack<std::int8_t>(digits, f) : pack<std::int16_t>(digits, f);
+    if (!is_small) return;
+
     auto expanded = std::make_shared<HostBuffer>(blocks_ * expanded_size * sizeof(std::int16_t));
     for (std::int64_t index = 0; index < blocks_; ++index) {
       winograd_loops().expand(
@@ -92,30 +96,36 @@ class WinogradFilters {
   std::size_t pass_count() const { return passes_.size(); }
   bool is_expanded() const { return is_expanded_; }
 
+  std::size_t scratch_bytes() const {
+    return (row_size() + (is_narrow_ ? block_size_ : 0)) * sizeof(std::int16_t);
+  }
+
   /// Lacks all that is not about weights.
   WinogradProduct block(std::int64_t index, std::int16_t* scratch) const {
-    std::int16_t* own = data() + index * block_size_;
-    return {own,
-            is_expanded_ ? own : scratch,
-            is_expanded_,
-            std::as_bytes(std::span(own + block_size_, index + 1 < blocks_ ? block_size_ : 0)),
-            passes_,
-            {},
+    std::byte* own = weights_->data() + index * block_bytes();
+    auto* weights = is_narrow_ ? scratch + row_size() : reinterpret_cast<std::int16_t*>(own);
+    if (is_narrow_) widen_weights(own, block_size_, weights);
+    return {weights,      is_expanded_ ? weights : scratch,
+            is_expanded_, {own + block_bytes(), index + 1 < blocks_ ? block_bytes() : 0},
+            passes_,      {},
             {side_}};
   }
 
  private:
-  std::int16_t* data() const { return reinterpret_cast<std::int16_t*>(weights_->data()); }
+  std::size_t block_bytes() const { return block_size_ * (is_narrow_ ? 1 : 2); }
+  /// Of one row of points of one slice.
+  std::int64_t row_size() const { return (side_ + 2) * slice_channels * width_; }
 
+  template <typename Weight>
   void pack(const Digits& digits, std::int64_t filter) const {
     const std::int64_t pair_size = 2 * width_;
-    std::int16_t* to =
-        data() + filter / width_ * block_size_ + 2 * product_loops().lane_of(filter % width_);
+    Weight* to = reinterpret_cast<Weight*>(weights_->data()) + filter / width_ * block_size_ +
+                 2 * product_loops().lane_of(filter % width_);
     for (const Pass& pass : passes_) {
       const std::int64_t count = std::min(2 * pass.pairs, digits.channels - pass.first_channel);
       for (std::int64_t c = 0; c < count; ++c) {
         for (std::int64_t tap = 0; tap < 9; ++tap) {
-          to[(c / 2 * 9 + tap) * pair_size + c % 2] = static_cast<std::int16_t>(
+          to[(c / 2 * 9 + tap) * pair_size + c % 2] = static_cast<Weight>(
               digits.at(filter, (pass.first_channel + c) * 9 + tap, pass.digit));
         }
       }
@@ -128,6 +138,7 @@ class WinogradFilters {
   int side_;
   std::vector<Pass> passes_;
   std::int64_t block_size_ = 0;
+  bool is_narrow_ = false;
   bool is_expanded_ = false;
   std::shared_ptr<HostBuffer> weights_;
 };
@@ -138,7 +149,8 @@ class Winograd {
       : loops_(winograd_loops()),
         width_(product_loops().block_filters),
         workers_(workers),
-        filters_(digits, square_side),
+        filters_(digits, square_side,
+                 Tiled(view.output()).outer * Tiled(view.output()).pixels <= 256),
         output_(view.output()),
         to_(Encoding::of(view.output())),
         rescales_(rescales_of(digits, Encoding::of(view.input(0)), filters_.pass_count() > 1)) {
@@ -225,7 +237,7 @@ class Winograd {
     sums_stride_ = (ceil_div(band_squares_ * width_, 16) | 1) * 16;
     slice_stride_ = (digits.is_split ? 3 : 1) * points * point_stride_;
     expanded_at_ = ceil_div(digits.channels, slice_channels) * slice_stride_ * sizeof(std::int16_t);
-    sums_at_ = expanded_at_ + 6 * slice_channels * width_ * sizeof(std::int16_t);
+    sums_at_ = expanded_at_ + filters_.scratch_bytes();
     totals_at_ = sums_at_ + points * sums_stride_ * sizeof(std::int32_t);
     workers_.reserve_scratch(totals_at_ + band_squares_ * 16 * width_ * sizeof(double));
   }

@@ -182,6 +182,14 @@ TEST(HostKernels, ConvolutionsInManyBands) {
     expect_twins_agree(compiled(network, Stage::quantized, {.bits = bits}), random_inputs(network));
 }
 
+// Such layers keep their weights as int8, and widen them block by block.
+TEST(HostKernels, LargeLayersOnFewPixels) {
+  Net net;
+  const ValueId x = net.conv(net.input({1, 3, 5, 6}), 333, 1);
+  const Network network = net.finish({net.conv(net.conv(x, 410, 1), 45)});
+  expect_twins_agree(compiled(network, Stage::quantized), random_inputs(network));
+}
+
 TEST(HostKernels, ProductWithWeights) {
   check("MatMul", 2, [](Net& net, std::int64_t columns) {
     const std::int64_t depth = net.random().between(1, 300);
