@@ -126,7 +126,9 @@ TEST_F(Icraft, HardOpsAreMeasuredButNotRun) {
   EXPECT_THAT(output_of({"estimate", "x.yaml"}), HasSubstr("Conv2d"));
   EXPECT_THAT(refusal_of({"run", "x.yaml"}),
               AllOf(HasSubstr("instruction set is not public"), HasSubstr("_parsed.json")));
-  EXPECT_THAT(refusal_of({"run", "x.yaml", "--device", "unopened://"}), HasSubstr("not public"));
+  // A board is refused before it is opened; this one has no host. A plugin may know the format.
+  EXPECT_THAT(refusal_of({"run", "x.yaml", "--device", "socket://"}), HasSubstr("not public"));
+  EXPECT_THAT(refusal_of({"run", "x.yaml", "--device", "vendor://"}), HasSubstr("vendor://"));
   generated().save(dir_, "m/other_BY");
   EXPECT_THAT(refusal_of({"run", "x.yaml"}), HasSubstr("net_ZG.json and other_BY.json"));
 }
