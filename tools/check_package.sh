@@ -4,6 +4,7 @@ set -euo pipefail
 
 # shellcheck disable=SC2012
 package=$PWD/$(ls -t build/packages/*.deb | head -n 1)
+checkout=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -22,6 +23,9 @@ expect() {
 for program in npuscope npuscope-agent; do
   expect "$program --version" "$program $(dpkg-deb --field "$package" Version)" "$($program --version)"
 done
+
+expect "A search for code that would be loaded from the build folder" "" \
+  "$(grep -rlF "$checkout/build/onnxruntime" root; find root -lname "$checkout/*")"
 
 before=$(find root | sort)
 npuscope run "$prefix/share/npuscope/configs/demo.yaml" >report.txt

@@ -8,6 +8,9 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
 
 #include "devices/ort/events.h"
 #include "devices/plugin/shared_library.h"
@@ -27,15 +30,20 @@ std::string text_of(const fs::path& path) {
   return {text.begin(), text.end()};
 }
 
-/// The one that the user names, the one that was beside the headers, or the system's.
+/// The one that the user names, the one beside this plugin, or the system's.
 fs::path library_path() {
   if (const fs::path named = plugin::path_from_environment("NPUSCOPE_ORT_LIBRARY"); !named.empty())
     return fs::absolute(named);
-  std::error_code missing;
-  if (const fs::path found = u8"" NPUSCOPE_ORT_FOUND; fs::exists(found, missing)) return found;
 #ifdef _WIN32
   return "onnxruntime.dll";
 #else
+  if (Dl_info own{}; dladdr(&provider_ending, &own) != 0) {
+    // A link is followed, so that the library finds its own dependencies.
+    std::error_code missing;
+    fs::path beside =
+        fs::canonical(fs::path(own.dli_fname).replace_filename("libonnxruntime.so"), missing);
+    if (!missing) return beside;
+  }
   return "libonnxruntime.so.1";
 #endif
 }
