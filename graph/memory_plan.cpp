@@ -91,8 +91,11 @@ class Heap {
 std::uint64_t place_at_birth(std::vector<Block>& blocks) {
   Heap heap;
   walk_lives(
-      blocks, [&](std::size_t i) { blocks[i].offset_bytes = heap.take(aligned(blocks[i].size_bytes)); },
-      [&](std::size_t i) { heap.give_back(blocks[i].offset_bytes, aligned(blocks[i].size_bytes)); });
+      blocks,
+      [&](std::size_t i) { blocks[i].offset_bytes = heap.take(aligned(blocks[i].size_bytes)); },
+      [&](std::size_t i) {
+        heap.give_back(blocks[i].offset_bytes, aligned(blocks[i].size_bytes));
+      });
   return heap.size_bytes();
 }
 
@@ -220,7 +223,8 @@ std::uint64_t place_blocks(std::vector<Block>& blocks, bool reuse) {
     // A round looks at each meeting. Real networks have a few for each block, and get all 64.
     constexpr std::uint64_t budget = 1 << 21;
     const std::uint64_t meetings = count_meetings(blocks);
-    if (meetings > std::max<std::uint64_t>(budget / 8, 32 * blocks.size())) return place_at_birth(blocks);
+    if (meetings > std::max<std::uint64_t>(budget / 8, 32 * blocks.size()))
+      return place_at_birth(blocks);
     return place_tightly(blocks, std::clamp<std::uint64_t>(budget / (meetings + 1), 1, 64));
   }
   std::uint64_t total = 0;
@@ -263,7 +267,8 @@ std::string plan_fault(const Network& network) {
     const auto next = alive.upper_bound(address(i));
     if (next != alive.end() && address(next->second) < end(i)) {
       fault = fmt::format("values '{}' and '{}' overlap in the memory plan",
-                          network.value(blocks[next->second].value).name, network.value(blocks[i].value).name);
+                          network.value(blocks[next->second].value).name,
+                          network.value(blocks[i].value).name);
     }
     alive.emplace(end(i), i);
   };

@@ -21,7 +21,8 @@ void check_export(const Source& source, const Network& first, Stage last, const 
           "or from its quantized stage's file",
           first.name, to_string(first.stage));
   require(last >= Stage::quantized,
-          "--export-onnx needs the quantized stage, and --stage ends at the {} one", to_string(last));
+          "--export-onnx needs the quantized stage, and --stage ends at the {} one",
+          to_string(last));
   const auto place = [](const std::filesystem::path& any) {
     return (std::filesystem::absolute(any) / "").lexically_normal();
   };

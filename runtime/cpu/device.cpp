@@ -63,7 +63,8 @@ class CpuDevice final : public InProcessDevice {
     std::unique_ptr<Program> program = make_kernel_program(
         segment, false, [&](const Op& op) { return planner_->calls_of(segment, op); });
     std::vector<int> fused_back(segment.ops.size());
-    std::ranges::transform(segment.ops, fused_back.begin(), [&](const Op& op) { return planner_->fused_back(op); });
+    std::ranges::transform(segment.ops, fused_back.begin(),
+                           [&](const Op& op) { return planner_->fused_back(op); });
     if (std::ranges::max(fused_back) == 0) return program;
     return std::make_unique<FusedProgram>(std::move(program), std::move(fused_back));
   }

@@ -11,11 +11,14 @@ namespace npuscope::cpu {
 namespace {
 
 Kernel make_copy(const OpView& view, Workers& workers) {
-  const auto size_bytes = element_count(view.shape()) * static_cast<std::int64_t>(element_bytes(view.dtype()));
+  const auto size_bytes =
+      element_count(view.shape()) * static_cast<std::int64_t>(element_bytes(view.dtype()));
   return [&workers, size_bytes](const Operands& operands) {
     if (operands.inputs[0] == operands.outputs[0]) return;
     workers.split(ceil_div(size_bytes, 64), 4, [&](std::int64_t begin, std::int64_t end, int) {
-      std::copy(operands.inputs[0] + 64 * begin, operands.inputs[0] + std::min(64 * end, size_bytes), operands.outputs[0] + 64 * begin);
+      std::copy(operands.inputs[0] + 64 * begin,
+                operands.inputs[0] + std::min(64 * end, size_bytes),
+                operands.outputs[0] + 64 * begin);
     });
   };
 }
@@ -41,7 +44,8 @@ Kernel make_transpose(const OpView& view, Workers& workers) {
   if (matrices && matrices->size == 1) return make_copy(view, workers);
   if (matrices && view.dtype() == DType::float32) {
     return [&workers, &simd = float_simd(), split = *matrices](const Operands& operands) {
-      transpose_matrices(operands.inputs[0], operands.outputs[0], split.outer, split.size, split.inner, simd, workers);
+      transpose_matrices(operands.inputs[0], operands.outputs[0], split.outer, split.size,
+                         split.inner, simd, workers);
     };
   }
   const Ints dense = row_major_strides(view.shape());
@@ -103,7 +107,8 @@ struct Picker {
 
   /// Copies the shares from `begin` to `end`, of `shares` in all.
   template <typename T>
-  void copy(const Operands& operands, std::int64_t begin, std::int64_t end, std::int64_t shares) const {
+  void copy(const Operands& operands, std::int64_t begin, std::int64_t end,
+            std::int64_t shares) const {
     const T* in = operands.in<T>(input) + in_start;
     T* out = operands.out<T>(output) + out_start;
     const std::int64_t size = axes.empty() ? run : std::ssize(axes[0].in_offsets);
@@ -117,16 +122,19 @@ struct Picker {
   }
 
   template <typename T>
-  void copy_axis(const T* in, T* out, std::size_t depth, std::int64_t begin, std::int64_t end) const {
+  void copy_axis(const T* in, T* out, std::size_t depth, std::int64_t begin,
+                 std::int64_t end) const {
     const std::int64_t stride = axes[depth].out_stride;
     const std::int64_t* offsets = axes[depth].in_offsets.data();
     if (depth + 1 < axes.size()) {
       const std::int64_t size = std::ssize(axes[depth + 1].in_offsets);
-      for (std::int64_t i = begin; i < end; ++i) copy_axis(in + offsets[i], out + i * stride, depth + 1, 0, size);
+      for (std::int64_t i = begin; i < end; ++i)
+        copy_axis(in + offsets[i], out + i * stride, depth + 1, 0, size);
     } else if (run == 1) {
       for (std::int64_t i = begin; i < end; ++i) out[i * stride] = in[offsets[i]];
     } else {
-      for (std::int64_t i = begin; i < end; ++i) std::copy_n(in + offsets[i], run, out + i * stride);
+      for (std::int64_t i = begin; i < end; ++i)
+        std::copy_n(in + offsets[i], run, out + i * stride);
     }
   }
 };
@@ -136,10 +144,12 @@ struct Picker {
 Kernel make_selection(const OpView& view, Workers& workers, const AxisOrder& order) {
   constexpr std::int64_t shares = 64;
   std::vector<Picker> pickers;
-  for (Selection& selection : selections(view)) pickers.emplace_back(view, std::move(selection), order);
+  for (Selection& selection : selections(view))
+    pickers.emplace_back(view, std::move(selection), order);
   std::erase_if(pickers, [](const Picker& picker) { return picker.run == 0; });
   const std::int64_t fill_count = view.op.type == "Pad" ? element_count(view.output().shape) : 0;
-  const std::int64_t count = element_count(view.op.type == "Split" ? view.shape() : view.output().shape);
+  const std::int64_t count =
+      element_count(view.op.type == "Split" ? view.shape() : view.output().shape);
   return visit_width(element_bytes(view.dtype()), [&]<typename T>(T) -> Kernel {
     return [&workers, pickers, fill_count, count](const Operands& operands) {
       if (fill_count > 0)
@@ -154,26 +164,32 @@ Kernel make_selection(const OpView& view, Workers& workers, const AxisOrder& ord
 void transpose_matrices(const std::byte* from, std::byte* to, std::int64_t count, std::int64_t rows,
                         std::int64_t columns, const FloatSimd& simd, Workers& workers) {
   // Each piece is part of the longer side, and all of the shorter one.
-  const std::int64_t length = std::clamp<std::int64_t>(8192 / std::min(rows, columns) / 32 * 32, 64, 2048);
+  const std::int64_t length =
+      std::clamp<std::int64_t>(8192 / std::min(rows, columns) / 32 * 32, 64, 2048);
   const std::int64_t pieces = ceil_div(std::max(rows, columns), length);
-  workers.split(count * pieces, rows * columns / pieces, [&](std::int64_t begin, std::int64_t end, int) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      const float* in = reinterpret_cast<const float*>(from) + i / pieces * rows * columns;
-      float* out = reinterpret_cast<float*>(to) + i / pieces * rows * columns;
-      const std::int64_t first = i % pieces * length;
-      if (rows > columns) {
-        simd.transpose(in + first * columns, columns, out + first, rows, std::min(length, rows - first), columns);
-      } else {
-        simd.transpose(in + first, columns, out + first * rows, rows, rows, std::min(length, columns - first));
-      }
-    }
-  });
+  workers.split(
+      count * pieces, rows * columns / pieces, [&](std::int64_t begin, std::int64_t end, int) {
+        for (std::int64_t i = begin; i < end; ++i) {
+          const float* in = reinterpret_cast<const float*>(from) + i / pieces * rows * columns;
+          float* out = reinterpret_cast<float*>(to) + i / pieces * rows * columns;
+          const std::int64_t first = i % pieces * length;
+          if (rows > columns) {
+            simd.transpose(in + first * columns, columns, out + first, rows,
+                           std::min(length, rows - first), columns);
+          } else {
+            simd.transpose(in + first, columns, out + first * rows, rows, rows,
+                           std::min(length, columns - first));
+          }
+        }
+      });
 }
 
 void add_movement_kernels(KernelTable& table) {
   table.insert({{"Identity", make_copy}, {"Reshape", make_copy}, {"Transpose", make_transpose}});
   for (const char* type : {"Concat", "Expand", "Pad", "Shuffle", "Slice", "Split", "Tile"})
-    table[type] = [](const OpView& view, Workers& workers) { return make_selection(view, workers, {}); };
+    table[type] = [](const OpView& view, Workers& workers) {
+      return make_selection(view, workers, {});
+    };
 }
 
 }  // namespace npuscope::cpu

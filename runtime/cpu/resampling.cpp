@@ -41,7 +41,8 @@ std::vector<Tap> taps_at(const Op& op, const ResizeAxis& axis, float x) {
 }
 
 /// One entry of the filter's axis, which has `inner` elements.
-void apply_taps(std::span<const Tap> taps, float outside, const float* from, float* to, std::int64_t inner) {
+void apply_taps(std::span<const Tap> taps, float outside, const float* from, float* to,
+                std::int64_t inner) {
   if (inner == 1) {
     float sum = taps.empty() ? outside : 0;
     for (const Tap tap : taps) sum += tap.weight * from[tap.index];
@@ -156,7 +157,9 @@ Kernel make_resize(const OpView& view, Workers& workers, const AxisOrder& order)
 void add_resampling_kernels(KernelTable& table) {
   table.insert({{"AffineGrid", make_affine_grid},
                 {"GridSample", make_grid_sample},
-                {"Resize", [](const OpView& view, Workers& workers) { return make_resize(view, workers, {}); }}});
+                {"Resize", [](const OpView& view, Workers& workers) {
+                   return make_resize(view, workers, {});
+                 }}});
 }
 
 }  // namespace npuscope::cpu

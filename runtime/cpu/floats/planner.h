@@ -10,9 +10,9 @@ namespace npuscope::cpu {
 
 /// Chooses the kernels for float ops that promise only a tolerance.
 ///
-/// Before the quantized stage, a feature map that stays within a segment can have its channels last,
-/// and an activation or a residual add can be done by the op before it. Whatever is seen from outside
-/// a segment is dense. An op that needs another layout than it finds pays for the change.
+/// Before the quantized stage, a feature map that stays within a segment can have its channels
+/// last, and an activation or a residual add can be done by the op before it. Whatever is seen from
+/// outside a segment is dense. An op that needs another layout than it finds pays for the change.
 class FloatPlanner {
  public:
   /// `dense` gives the kernel that an op has when all is dense. The network must outlive the

@@ -22,13 +22,16 @@ struct Stretch {
 std::vector<Stretch> stretches_of(const WindowAxis& axis, bool counts_padding, bool joined) {
   std::vector<Stretch> stretches;
   for (std::int64_t i = 0; i < axis.output; ++i) {
-    Stretch next{.output = i, .taps = axis.taps_inside(i, false), .divisor = axis.taps_inside(i, counts_padding)};
+    Stretch next{.output = i,
+                 .taps = axis.taps_inside(i, false),
+                 .divisor = axis.taps_inside(i, counts_padding)};
     if (next.taps > 0) {
       next.tap = std::max<std::int64_t>(0, ceil_div(-axis.position(i, 0), axis.dilation));
       next.input = axis.position(i, next.tap);
     }
     Stretch* last = joined && i > 0 ? &stretches.back() : nullptr;
-    if (last != nullptr && last->tap == next.tap && last->taps == next.taps && last->divisor == next.divisor) {
+    if (last != nullptr && last->tap == next.tap && last->taps == next.taps &&
+        last->divisor == next.divisor) {
       ++last->outputs;
     } else {
       stretches.push_back(next);
@@ -46,7 +49,8 @@ Floats depthwise_weights(const OpView& view, std::int64_t channels) {
   const std::int64_t taps = element_count(view.shape(1)) / channels;
   Floats rows((1 + taps) * channels);
   if (view.op.has_input(2)) std::copy_n(constant_input(view, 2), channels, rows.begin());
-  float_simd().transpose(constant_input(view, 1), taps, rows.data() + channels, channels, channels, taps);
+  float_simd().transpose(constant_input(view, 1), taps, rows.data() + channels, channels, channels,
+                         taps);
   return rows;
 }
 
@@ -68,7 +72,8 @@ Window window_of(const OpView& view) {
   if (view.op.type == "Conv") return conv_shape(view).window;
   if (view.op.type != "BatchNormalization") return pool_window(view);
   Window window;
-  for (int axis = 2; axis < view.rank(); ++axis) window.push_back({view.shape()[axis], view.shape()[axis]});
+  for (int axis = 2; axis < view.rank(); ++axis)
+    window.push_back({view.shape()[axis], view.shape()[axis]});
   return window;
 }
 
@@ -76,14 +81,16 @@ Window window_of(const OpView& view) {
 
 bool has_windows(const OpView& view) {
   const Op& op = view.op;
-  if (op.type != "Conv" && op.type != "BatchNormalization" && op.type != "MaxPool" && op.type != "AveragePool")
+  if (op.type != "Conv" && op.type != "BatchNormalization" && op.type != "MaxPool" &&
+      op.type != "AveragePool")
     return false;
   if (op.outputs.size() > 1 || view.rank() < 3 || view.rank() > 4) return false;
   for (std::size_t i = 1; i < op.inputs.size(); ++i) {
     if (op.has_input(i) && !view.is_constant(i)) return false;
   }
   const std::int64_t channels = view.shape()[1];
-  return op.type != "Conv" || (op.get_int("group", 1) == channels && view.output().shape[1] == channels);
+  return op.type != "Conv" ||
+         (op.get_int("group", 1) == channels && view.output().shape[1] == channels);
 }
 
 Kernel make_windows(const OpView& view, Workers& workers, const Epilogue& epilogue) {
@@ -118,7 +125,8 @@ Kernel make_windows(const OpView& view, Workers& workers, const Epilogue& epilog
       for (std::int64_t line = begin; line < end; ++line) {
         const std::int64_t image = batch == 1 ? 0 : line / down.output;
         const Stretch& row = rows[line - image * down.output];
-        const float* in = operands.in() + (image * down.input + row.input) * across.input * channels;
+        const float* in =
+            operands.in() + (image * down.input + row.input) * across.input * channels;
         float* out = operands.out() + line * row_floats;
         run.height = row.taps;
         for (const Stretch& part : columns) {
@@ -127,10 +135,12 @@ Kernel make_windows(const OpView& view, Workers& workers, const Epilogue& epilog
           run.pixels = part.outputs;
           run.width = part.taps;
           run.divisor = static_cast<float>(std::max<std::int64_t>(row.divisor * part.divisor, 1));
-          if (!weights.empty()) run.weights = run.bias + (1 + row.tap * across.kernel + part.tap) * channels;
+          if (!weights.empty())
+            run.weights = run.bias + (1 + row.tap * across.kernel + part.tap) * channels;
           fold(run);
         }
-        if (epilogue.curve.kind != Curve::Kind::none) simd.apply_curve(epilogue.curve, out, row_floats);
+        if (epilogue.curve.kind != Curve::Kind::none)
+          simd.apply_curve(epilogue.curve, out, row_floats);
       }
     });
   };

@@ -32,7 +32,8 @@ double cost(const ConvShape& conv, std::int64_t size) {
                                          ceil_div(conv.window[1].output, size));
   const auto points = static_cast<double>((size + 2) * (size + 2));
   const double weights = points * static_cast<double>(conv.in_channels * conv.out_channels);
-  const double transforms = size == 1 ? 0 : points * static_cast<double>(conv.in_channels + conv.out_channels);
+  const double transforms =
+      size == 1 ? 0 : points * static_cast<double>(conv.in_channels + conv.out_channels);
   return weights * (tiles / 16 + 0.5) + tiles * transforms * 0.6;
 }
 
@@ -90,7 +91,8 @@ class WinogradKernel {
     };
     const float* weights = constant(1);
     const float* bias = view.op.has_input(2) ? constant(2) : nullptr;
-    const std::span<const FilterRow> factors = size_ == 2 ? std::span<const FilterRow>(filter_2x2) : filter_4x4;
+    const std::span<const FilterRow> factors =
+        size_ == 2 ? std::span<const FilterRow>(filter_2x2) : filter_4x4;
     const std::int64_t width = simd_.panel_width;
     const std::int64_t channels = conv_.in_channels;
     Floats taps(9 * width);
@@ -101,7 +103,8 @@ class WinogradKernel {
       // The point (1, 1) goes into every result once.
       if (bias != nullptr) std::copy_n(bias + first, count, panel + (side_ + 1) * point_floats_);
       for (std::int64_t c = 0; c < channels; ++c) {
-        simd_.transpose(weights + (first * channels + c) * 9, channels * 9, taps.data(), width, count, 9);
+        simd_.transpose(weights + (first * channels + c) * 9, channels * 9, taps.data(), width,
+                        count, 9);
         for (std::int64_t y = 0; y < side_; ++y) {
           combine(factors[y], taps.data(), 3 * width, halfway.data(), 3 * width);
           for (std::int64_t x = 0; x < side_; ++x) {
@@ -116,7 +119,8 @@ class WinogradKernel {
   static void combine(FilterRow factors, const float* from, std::int64_t stride, float* to,
                       std::int64_t count) {
     for (std::int64_t i = 0; i < count; ++i)
-      to[i] = factors[0] * from[i] + factors[1] * from[i + stride] + factors[2] * from[i + 2 * stride];
+      to[i] =
+          factors[0] * from[i] + factors[1] * from[i + stride] + factors[2] * from[i + 2 * stride];
   }
 
   /// Calls `visit(index, pixel)` for a square at a tile's corner, moved back by the padding if it
@@ -151,7 +155,8 @@ class WinogradKernel {
     }
 
     float* sums = scratch + points * in_plane_;
-    const float* panels = reinterpret_cast<const float*>(packed_->data()) + task.column * (1 + channels);
+    const float* panels =
+        reinterpret_cast<const float*>(packed_->data()) + task.column * (1 + channels);
     for (std::int64_t point = 0; point < points; ++point) {
       simd_.multiply({.in = scratch + point * in_plane_,
                       .rows = std::span(rows_).first(task.rows),
@@ -205,7 +210,8 @@ Kernel make_winograd(const OpView& view, Workers& workers, const Epilogue& epilo
   const bool slides_by_one = std::ranges::all_of(conv.window, [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   });
-  if (!slides_by_one || conv.groups > 1 || std::min(conv.in_channels, conv.out_channels) < least_channels)
+  if (!slides_by_one || conv.groups > 1 ||
+      std::min(conv.in_channels, conv.out_channels) < least_channels)
     return {};
   const std::int64_t size = std::ranges::min({1, 2, 4}, {}, [&](int n) { return cost(conv, n); });
   return size == 1 ? Kernel() : WinogradKernel(view, workers, epilogue, size);
