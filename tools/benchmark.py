@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import json
 import logging
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -143,6 +144,9 @@ def print_line(cells: list[str]) -> None:
 
 
 def print_table(models: list[Model], threads: int, arguments: argparse.Namespace) -> None:
+    logging.disable(logging.WARNING)
+    # On a virtual machine cores differ in speed, so all engines get the same ones.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     engines = arguments.engines
     titles = list(ratios_of(dict.fromkeys(engines, 1.0)))
     print_line([f"{threads} thread{'s' if threads > 1 else ''}, ms", *engines, *titles])
@@ -172,13 +176,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="turns of each engine")
     parser.add_argument("--seconds", type=float, default=0.2, help="the least length of a turn")
     arguments = parser.parse_args()
-    logging.disable(logging.WARNING)
     models = find_models(arguments.models, arguments.work.resolve(), arguments.only)
-    cores = sorted(os.sched_getaffinity(0))
     for threads in arguments.threads:
-        # On a virtual machine cores differ in speed, so all engines get the same ones.
-        os.sched_setaffinity(0, cores[:threads])
-        print_table(models, threads, arguments)
+        # OpenVINO counts its cores once in a process, and never uses more.
+        process = multiprocessing.get_context("spawn").Process(
+            target=print_table, args=(models, threads, arguments)
+        )
+        process.start()
+        process.join()
+        if process.exitcode != 0:
+            raise SystemExit(1)
 
 
 if __name__ == "__main__":
