@@ -12,6 +12,8 @@ add_library(npuscope_cuda_stand_in SHARED stand_in.cpp)
 npuscope_configure(npuscope_cuda_stand_in)
 # Kernels read one tensor as numbers of several widths.
 target_compile_options(npuscope_cuda_stand_in PRIVATE -fno-strict-aliasing)
+# As the real driver is, it is called with `int` for its enums, which C's calling convention allows.
+target_compile_options(npuscope_cuda_stand_in PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 target_include_directories(npuscope_cuda_stand_in SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(npuscope_cuda_stand_in
                            INTERFACE NPUSCOPE_CUDA_STAND_IN="$<TARGET_FILE:npuscope_cuda_stand_in>")
