@@ -26,6 +26,7 @@ if(NPUSCOPE_AGENT_ONLY)
   return()
 endif()
 install(TARGETS npuscope COMPONENT programs)
+npuscope_install_media(npuscope)
 install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/npuscope COMPONENT programs)
 foreach(program IN ITEMS npuscope npuscope-agent)
   install(FILES harness/cli/completion/npuscope.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions

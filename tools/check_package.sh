@@ -25,7 +25,7 @@ for program in npuscope npuscope-agent; do
 done
 
 expect "A search for code that would be loaded from the build folder" "" \
-  "$(grep -rlF "$checkout/build/onnxruntime" root; find root -lname "$checkout/*")"
+  "$(grep -rlF -e "$checkout/build/onnxruntime" -e "$checkout/build/release/lib" root; find root -lname "$checkout/*")"
 
 before=$(find root | sort)
 npuscope run "$prefix/share/npuscope/configs/demo.yaml" >report.txt

@@ -17,6 +17,7 @@
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
 #include "harness/vision/image_formats.h"
+#include "harness/vision/media/media.h"
 
 namespace npuscope {
 namespace {
@@ -171,8 +172,8 @@ LabelMask decode_mask(std::string bytes) {
   if (is_png) make_palette_grey(bytes);
   cv::Mat pixels;
   try {
-    pixels = cv::imdecode(cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()),
-                          cv::IMREAD_UNCHANGED);
+    pixels = npuscope_picture_calls()->decode(
+        cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), cv::IMREAD_UNCHANGED);
   } catch (const cv::Exception&) {
     fail("the mask is damaged or too large");
   }

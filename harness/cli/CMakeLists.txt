@@ -1,3 +1,4 @@
+include(Media)
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
@@ -17,3 +18,4 @@ npuscope_configure(npuscope)
 target_link_libraries(npuscope PRIVATE
   npuscope::bench npuscope::board npuscope::command_line npuscope::onnx npuscope::passes
   npuscope::conformance npuscope::report npuscope::vision npuscope::window nlohmann_json::nlohmann_json)
+npuscope_load_media_on_demand(npuscope)

@@ -7,6 +7,7 @@
 #include "graph/errors.h"
 #include "graph/utf8.h"
 #include "harness/cli/console.h"
+#include "harness/vision/media/media.h"
 #include "harness/vision/window.h"
 
 namespace npuscope::cli {
@@ -37,6 +38,8 @@ ResultSink::ResultSink(const Network& network, const Config& config, const Input
   for (const std::string& message : decoder_->warnings()) warn(message);
   if (decoder_->task() == Task::none) decoder_.reset();
   if (decoder_ && config.model.save) writer_.emplace(folder, decoder_->labels());
+  // Masks are saved as pictures whatever the input is, and loading the codecs must not be timed.
+  if (writer_ && decoder_->task() == Task::segment) npuscope_picture_calls();
 }
 
 std::string ResultSink::open_window() {

@@ -3,13 +3,14 @@ npuscope_library(tensor_files SOURCES npy.cpp tensor_files.cpp PUBLIC npuscope::
 find_package(OpenCVModules REQUIRED COMPONENTS core imgproc imgcodecs videoio OPTIONAL_COMPONENTS highgui)
 npuscope_library(vision
   SOURCES boxes.cpp candidates.cpp decode.cpp draw.cpp frames.cpp image.cpp image_formats.cpp image_input.cpp
-          masks.cpp mat_tensor.cpp preprocess.cpp results.cpp video.cpp
+          masks.cpp mat_tensor.cpp media/picture_calls.cpp media/video_calls.cpp preprocess.cpp results.cpp video.cpp
   PUBLIC npuscope::config npuscope::passes npuscope::tensor_files OpenCV::core
   PRIVATE npuscope::devices OpenCV::imgproc OpenCV::imgcodecs OpenCV::videoio)
 
 # Without highgui, `show` is a warning.
 npuscope_library(window SOURCES window.cpp PUBLIC npuscope::vision)
 if(TARGET OpenCV::highgui)
+  target_sources(npuscope_window PRIVATE media/window_calls.cpp)
   target_link_libraries(npuscope_window PRIVATE OpenCV::highgui)
   target_compile_definitions(npuscope_window PRIVATE NPUSCOPE_HIGHGUI)
 endif()

@@ -6,6 +6,7 @@
 #include "graph/files.h"
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
+#include "harness/vision/media/media.h"
 #include "harness/vision/steps.h"
 #include "harness/vision/video.h"
 
@@ -86,7 +87,10 @@ void FrameSource::add_list(const fs::path& list, const std::optional<fs::path>& 
 
 void FrameSource::add_file(const fs::path& file, bool may_skip) {
   Entry entry{file, may_skip};
+  // Codecs are loaded now, so that no frame's time includes that. A video's results are pictures.
+  if (!is_tensor_file(file)) npuscope_picture_calls();
   if (is_video_file(file)) {
+    npuscope_video_calls();
     // A list can hold thousands of videos, so only one that was named itself is opened now.
     entry.frames = may_skip ? std::nullopt : VideoReader(file).frame_count();
   }

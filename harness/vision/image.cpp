@@ -11,6 +11,7 @@
 #include "graph/files.h"
 #include "graph/limits.h"
 #include "harness/vision/image_formats.h"
+#include "harness/vision/media/media.h"
 #include "harness/vision/steps.h"
 
 namespace npuscope {
@@ -63,7 +64,8 @@ cv::Mat decode(EncodedImage encoded) {
   const int opaque = cv::IMREAD_COLOR | cv::IMREAD_IGNORE_ORIENTATION;
   cv::Mat pixels;
   try {
-    pixels = cv::imdecode(bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
+    pixels =
+        npuscope_picture_calls()->decode(bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
   } catch (const cv::Exception&) {
     fail("the image is damaged or too large");
   }

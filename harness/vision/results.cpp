@@ -8,6 +8,7 @@
 #include "graph/files.h"
 #include "graph/utf8.h"
 #include "harness/config/text.h"
+#include "harness/vision/media/media.h"
 
 namespace npuscope {
 namespace {
@@ -18,7 +19,8 @@ std::string encode_jpeg(const Image& image, const fs::path& path) {
   const ImageSize size = image.size();
   std::vector<std::uint8_t> bytes;
   require(std::max(size.width, size.height) <= 65500 &&
-              cv::imencode(".jpg", image.pixels(), bytes, {cv::IMWRITE_JPEG_QUALITY, 95}),
+              npuscope_picture_calls()->encode(".jpg", image.pixels(), bytes,
+                                               {cv::IMWRITE_JPEG_QUALITY, 95}),
           "cannot write {}: the picture is too large for JPEG", to_utf8(path));
   return {bytes.begin(), bytes.end()};
 }
@@ -28,7 +30,8 @@ std::string encode_png(const Mask& mask) {
   const auto fits_a_byte = [](std::uint16_t label) { return label < 255 || label == Mask::unseen; };
   if (std::ranges::all_of(mask.classes, fits_a_byte)) levels.convertTo(levels, CV_8U);
   std::vector<std::uint8_t> bytes;
-  require(cv::imencode(".png", levels, bytes), "a mask cannot be stored as PNG");
+  require(npuscope_picture_calls()->encode(".png", levels, bytes, {}),
+          "a mask cannot be stored as PNG");
   return {bytes.begin(), bytes.end()};
 }
 

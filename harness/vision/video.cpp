@@ -5,12 +5,12 @@
 #include <cstdlib>
 #include <mutex>
 
+#include <opencv2/core.hpp>
 #include <opencv2/core/utils/logger.hpp>
-#include <opencv2/videoio.hpp>
-#include <opencv2/videoio/registry.hpp>
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "harness/vision/media/media.h"
 
 namespace npuscope {
 namespace {
@@ -40,31 +40,27 @@ bool is_video_file(const fs::path& path) {
   return std::ranges::find(extensions, extension_of(path)) != extensions.end();
 }
 
-VideoReader::VideoReader(const fs::path& path) : capture_(std::make_unique<cv::VideoCapture>()) {
+VideoReader::VideoReader(const fs::path& path) : capture_(nullptr, nullptr) {
   static std::once_flag once;
   std::call_once(once, silence_codecs);
   std::error_code ignored;
   require(fs::is_regular_file(path, ignored), "cannot read {}: it is not a file", to_utf8(path));
-  // FFmpeg would take a relative name with a colon for a URL, and other backends take any name for
-  // a pipeline or a pattern.
-  const std::string name = to_utf8(fs::absolute(path));
-  const bool opened =
-      capture_->open(name, cv::CAP_FFMPEG) ||
-      (!cv::videoio_registry::hasBackend(cv::CAP_FFMPEG) && capture_->open(name, cv::CAP_ANY));
-  require(opened, "{}: this is not a video in a known format, or it is damaged", to_utf8(path));
+  const VideoCalls& calls = *npuscope_video_calls();
+  // FFmpeg would take a relative name with a colon for a URL.
+  capture_ = {calls.open(to_utf8(fs::absolute(path))), calls.close};
+  require(capture_ != nullptr, "{}: this is not a video in a known format, or it is damaged",
+          to_utf8(path));
 }
 
-VideoReader::~VideoReader() = default;
-
 std::optional<std::size_t> VideoReader::frame_count() const {
-  const double count = capture_->get(cv::CAP_PROP_FRAME_COUNT);
+  const double count = npuscope_video_calls()->frame_count(*capture_);
   if (count >= 1 && count < 1e9) return static_cast<std::size_t>(count);
   return std::nullopt;
 }
 
 std::optional<Image> VideoReader::next() {
   cv::Mat pixels;
-  if (!capture_->read(pixels)) return std::nullopt;
+  if (!npuscope_video_calls()->read(*capture_, pixels)) return std::nullopt;
   return Image(pixels);
 }
 

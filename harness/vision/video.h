@@ -22,7 +22,6 @@ class VideoReader {
  public:
   /// Throws an InputError that names the file.
   explicit VideoReader(const std::filesystem::path& path);
-  ~VideoReader();
 
   /// What the file's header claims, if anything.
   std::optional<std::size_t> frame_count() const;
@@ -30,7 +29,7 @@ class VideoReader {
   std::optional<Image> next();
 
  private:
-  std::unique_ptr<cv::VideoCapture> capture_;
+  std::unique_ptr<cv::VideoCapture, void (*)(cv::VideoCapture*)> capture_;
 };
 
 }  // namespace npuscope

@@ -3,7 +3,10 @@
 #ifdef NPUSCOPE_HIGHGUI
 #include <cstdlib>
 
-#include <opencv2/highgui.hpp>
+#include <opencv2/core.hpp>
+
+#include "graph/errors.h"
+#include "harness/vision/media/media.h"
 #ifdef __linux__
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -22,7 +25,7 @@ constexpr int last_picture_ms = 3000;
 
 bool try_window() {
   try {
-    cv::namedWindow(title, cv::WINDOW_AUTOSIZE | cv::WINDOW_GUI_NORMAL);
+    npuscope_window_calls()->open(title);
     return true;
   } catch (const cv::Exception&) {
     return false;
@@ -38,6 +41,11 @@ std::string window_refusal() {
     return value != nullptr && *value != '\0';
   };
   if (!is_set("DISPLAY") && !is_set("WAYLAND_DISPLAY")) return "there is no display";
+  try {
+    npuscope_window_calls();
+  } catch (const InputError& error) {
+    return error.what();
+  }
   // Qt aborts the process if the display does not answer, so a child tries first.
   const pid_t child = fork();
   if (child == 0) {
@@ -55,13 +63,13 @@ std::string window_refusal() {
 }
 
 void show_in_window(const Image& image) {
-  cv::imshow(title, image.pixels());
-  cv::waitKey(1);
+  npuscope_window_calls()->show(title, image.pixels());
+  npuscope_window_calls()->wait_for_key(1);
 }
 
 void close_window() {
-  cv::waitKey(last_picture_ms);
-  cv::destroyAllWindows();
+  npuscope_window_calls()->wait_for_key(last_picture_ms);
+  npuscope_window_calls()->close_all();
 }
 
 #else

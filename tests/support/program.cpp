@@ -20,13 +20,9 @@ namespace npuscope::test {
 
 namespace fs = std::filesystem;
 
-namespace {
-
 std::string program_path(const std::string& name) {
   return to_path(name).is_absolute() ? name : NPUSCOPE_PROGRAMS "/" + name;
 }
-
-}  // namespace
 
 #ifdef _WIN32
 namespace {

@@ -16,6 +16,9 @@ struct Outcome {
   std::string err;
 };
 
+/// Where a built program is. An absolute path stays as it is.
+std::string program_path(const std::string& name);
+
 /// Runs "npuscope" or "npuscope-agent" in `folder`, and waits for it.
 Outcome run_program(const std::string& name, const std::vector<std::string>& arguments,
                     const std::filesystem::path& folder);
