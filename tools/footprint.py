@@ -15,6 +15,7 @@ import numpy as np
 from benchmark_models import PROGRAM, Model, find_models
 
 CALIBRATION_IMAGES = 8
+PICTURE = Path(__file__).resolve().parent.parent / "configs/demo/images/shapes1.jpg"
 # A child starts with its parent's peak, so the parent must be small.
 PEAK_OF_CHILD = """
 import resource, subprocess, sys
@@ -51,8 +52,8 @@ def compile_seconds(model: Model) -> float:
 
 
 def print_peaks(model: Model) -> None:
-    def own(source: Path, *flags: str) -> float:
-        run = ["--input", model.input_file(), "--threads", 1, "--frames", 3]
+    def own(source: Path, *flags: str, picture: bool = False) -> float:
+        run = ["--input", PICTURE if picture else model.input_file(), "--threads", 1, "--frames", 3]
         return peak_mib(PROGRAM, "run", source, *run, "--log-dir", model.folder / "logs", *flags)
 
     def peer(file: Path) -> float:
@@ -60,8 +61,10 @@ def print_peaks(model: Model) -> None:
 
     own_bare = peak_mib(PROGRAM, "--version")
     peer_bare = peak_mib(sys.executable, "-c", ONNX_RUNTIME)
+    stage_file = model.stage_file("generated", 8)
     rows = [
-        ("npuscope, int8, from its stage file", own(model.stage_file("generated", 8)), own_bare),
+        ("npuscope, int8, from its stage file", own(stage_file), own_bare),
+        ("The same, reading a JPEG", own(stage_file, picture=True), own_bare),
         ("npuscope, int8, compiled on the way", own(model.onnx_file), own_bare),
         ("npuscope, float", own(model.onnx_file, "--stage", "o"), own_bare),
         ("ONNX Runtime, int8", peer(model.for_onnxruntime_int8()), peer_bare),
