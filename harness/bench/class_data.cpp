@@ -18,6 +18,7 @@
 #include "harness/config/text.h"
 #include "harness/vision/image_formats.h"
 #include "harness/vision/media/media.h"
+#include "harness/vision/picture_errors.h"
 
 namespace npuscope {
 namespace {
@@ -170,15 +171,11 @@ LabelMask decode_mask(std::string bytes) {
   // Grey of fewer than 8 bits is stretched to 255 as it is read.
   const int bits = is_png && bytes[25] == 0 ? std::clamp<int>(bytes[24], 1, 8) : 8;
   if (is_png) make_palette_grey(bytes);
-  cv::Mat pixels;
-  try {
-    pixels = npuscope_picture_calls()->decode(
-        cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), cv::IMREAD_UNCHANGED);
-  } catch (const cv::Exception&) {
-    fail("the mask is damaged or too large");
-  }
+  cv::Mat pixels = npuscope_picture_calls()->decode(
+      cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), cv::IMREAD_UNCHANGED);
   require(!pixels.empty() && (pixels.depth() == CV_8U || pixels.depth() == CV_16U),
           "this is not a picture of 8 or 16 bits, or it is damaged");
+  limits::image_pixels.check(pixels.total());
   const int highest = pixels.depth() == CV_8U ? 255 : 65535;
   pixels.convertTo(pixels, CV_32S, ((1 << bits) - 1) / 255.0);
 
@@ -287,8 +284,8 @@ DataSet read_idx(const fs::path& file) {
 
 LabelMask read_label_mask(const fs::path& file) {
   std::string content = read_file(file);
-  return with_context(to_utf8(file),
-                      [&] { return decode_mask(check_image(std::move(content)).bytes); });
+  return with_picture_context(to_utf8(file),
+                              [&] { return decode_mask(check_image(std::move(content)).bytes); });
 }
 
 }  // namespace npuscope

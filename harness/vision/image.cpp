@@ -12,6 +12,7 @@
 #include "graph/limits.h"
 #include "harness/vision/image_formats.h"
 #include "harness/vision/media/media.h"
+#include "harness/vision/picture_errors.h"
 #include "harness/vision/steps.h"
 
 namespace npuscope {
@@ -62,13 +63,8 @@ cv::Mat decode(EncodedImage encoded) {
   static_assert(limits::file_bytes.most <= std::numeric_limits<int>::max());
   const cv::Mat bytes(1, static_cast<int>(encoded.bytes.size()), CV_8U, encoded.bytes.data());
   const int opaque = cv::IMREAD_COLOR | cv::IMREAD_IGNORE_ORIENTATION;
-  cv::Mat pixels;
-  try {
-    pixels =
-        npuscope_picture_calls()->decode(bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
-  } catch (const cv::Exception&) {
-    fail("the image is damaged or too large");
-  }
+  const cv::Mat pixels =
+      npuscope_picture_calls()->decode(bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
   require(!pixels.empty(), "this is not an image in a known format, or it is damaged");
   limits::image_pixels.check(pixels.total());
   return to_upright(pixels, encoded.orientation);
@@ -89,7 +85,7 @@ bool is_image_file(const std::filesystem::path& path) {
 
 Image read_image(const std::filesystem::path& path) {
   std::string content = InputSteps::time(InputStep::load, [&] { return read_file(path); });
-  return with_context(to_utf8(path), [&] {
+  return with_picture_context(to_utf8(path), [&] {
     return InputSteps::time(InputStep::decode,
                             [&] { return Image(decode(check_image(std::move(content)))); });
   });

@@ -11,6 +11,7 @@
 #include "graph/errors.h"
 #include "graph/files.h"
 #include "harness/vision/media/media.h"
+#include "harness/vision/picture_errors.h"
 
 namespace npuscope {
 namespace {
@@ -40,7 +41,7 @@ bool is_video_file(const fs::path& path) {
   return std::ranges::find(extensions, extension_of(path)) != extensions.end();
 }
 
-VideoReader::VideoReader(const fs::path& path) : capture_(nullptr, nullptr) {
+VideoReader::VideoReader(const fs::path& path) : name_(to_utf8(path)), capture_(nullptr, nullptr) {
   static std::once_flag once;
   std::call_once(once, silence_codecs);
   std::error_code ignored;
@@ -59,9 +60,11 @@ std::optional<std::size_t> VideoReader::frame_count() const {
 }
 
 std::optional<Image> VideoReader::next() {
-  cv::Mat pixels;
-  if (!npuscope_video_calls()->read(*capture_, pixels)) return std::nullopt;
-  return Image(pixels);
+  return with_picture_context(name_, [&]() -> std::optional<Image> {
+    cv::Mat pixels;
+    if (!npuscope_video_calls()->read(*capture_, pixels)) return std::nullopt;
+    return Image(pixels);
+  });
 }
 
 }  // namespace npuscope

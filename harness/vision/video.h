@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "harness/vision/image.h"
 
@@ -29,6 +30,7 @@ class VideoReader {
   std::optional<Image> next();
 
  private:
+  std::string name_;
   std::unique_ptr<cv::VideoCapture, void (*)(cv::VideoCapture*)> capture_;
 };
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <fmt/format.h>
+#include <opencv2/imgcodecs.hpp>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include "harness/bench/data_set.h"
 #include "harness/bench/matrix.h"
 #include "harness/config/paths.h"
+#include "harness/vision/image.h"
 #include "npuscope/graph/onnx.h"
 #include "npuscope/graph/stage_file.h"
 #include "npuscope/harness/report.h"
@@ -224,6 +226,55 @@ TEST(Findings, ABoolWeightMustBe0Or1) {
   const Network loaded = load_network(dir / "a.json");
   EXPECT_THAT(error_of([&] { loaded.value(loaded.outputs()[0]).constant->bytes(); }),
               HasSubstr("neither 0 nor 1"));
+}
+
+/// While it lasts, OpenCV gets memory for that many matrices, and then none.
+class ScarceMemory : public cv::MatAllocator {
+ public:
+  explicit ScarceMemory(int matrices) : left_(matrices) { cv::Mat::setDefaultAllocator(this); }
+  ~ScarceMemory() override { cv::Mat::setDefaultAllocator(cv::Mat::getStdAllocator()); }
+
+  bool ran_out() const { return left_ < 0; }
+
+  cv::UMatData* allocate(int rank, const int* sizes, int type, void* data, std::size_t* steps,
+                         cv::AccessFlag access, cv::UMatUsageFlags usage) const override {
+    if (--left_ < 0) CV_Error(cv::Error::StsNoMem, "no memory");
+    return cv::Mat::getStdAllocator()->allocate(rank, sizes, type, data, steps, access, usage);
+  }
+  bool allocate(cv::UMatData*, cv::AccessFlag, cv::UMatUsageFlags) const override { return false; }
+  void deallocate(cv::UMatData* data) const override {
+    cv::Mat::getStdAllocator()->deallocate(data);
+  }
+
+ private:
+  mutable int left_;
+};
+
+TEST(Findings, APictureThatRunsOutOfMemoryAtAnyStepIsRefusedByName) {
+  const TempDir dir;
+  const fs::path file = dir / "deep.png";
+  cv::imwrite(to_utf8(file), cv::Mat(4, 6, CV_16UC4, cv::Scalar::all(3)));
+  const std::vector<std::function<void()>> readers = {[&] { read_image(file); },
+                                                      [&] { read_label_mask(file); }};
+  for (const auto& read : readers) {
+    const auto needs_more_than = [&](int matrices) {
+      const ScarceMemory memory(matrices);
+      fuzz::is_taken(read);
+      return memory.ran_out();
+    };
+    int matrices = 0;
+    for (; needs_more_than(matrices); ++matrices) {
+      const ScarceMemory memory(matrices);
+      EXPECT_THAT(error_of(read), HasSubstr("deep.png: there is not enough memory")) << matrices;
+    }
+    EXPECT_GE(matrices, 2);
+  }
+}
+
+TEST(Findings, AMaskOfAnyFormatKeepsToTheLimitOnPixels) {
+  const TempDir dir;
+  const fs::path file = dir.write("a.pbm", "P4 16392 16384\n" + std::string(2049UL * 16384, 0));
+  EXPECT_THAT(error_of([&] { read_label_mask(file); }), HasSubstr("268,435,456 pixels"));
 }
 
 /// While it lasts, no file of this process can grow past `size_bytes`.

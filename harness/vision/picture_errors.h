@@ -1,0 +1,28 @@
+#pragma once
+
+#include <new>
+
+#include <opencv2/core.hpp>
+
+#include "graph/errors.h"
+
+namespace npuscope {
+
+/// Like `with_context`, for a `body` that decodes or converts a picture. OpenCV's exceptions, and a
+/// lack of memory, leave it as InputErrors too.
+template <typename Body>
+decltype(auto) with_picture_context(const std::string& context, Body&& body) {
+  constexpr const char* no_memory = "there is not enough memory for this image";
+  return with_context(context, [&]() -> decltype(auto) {
+    try {
+      return std::forward<Body>(body)();
+    } catch (const cv::Exception& error) {
+      throw InputError(error.code == cv::Error::StsNoMem ? no_memory
+                                                         : "the image is damaged or too large");
+    } catch (const std::bad_alloc&) {
+      throw InputError(no_memory);
+    }
+  });
+}
+
+}  // namespace npuscope
