@@ -140,6 +140,8 @@ bool meet_client(const Conversation& conversation, const std::function<void(Conn
     return true;
   } catch (const Error&) {
     return false;
+  } catch (const std::bad_alloc&) {
+    return false;  // An agent may describe a model whose tensors are more than the fuzzer can hold.
   }
 }
 
