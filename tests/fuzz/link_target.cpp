@@ -129,11 +129,14 @@ std::span<Conversation> conversations() {
 /// Runs the client against `serve`, which gets its connection.
 bool meet_client(const Conversation& conversation, const std::function<void(Connection&)>& serve) {
   static remote::Listener listener({"127.0.0.1", 0});
-  const std::jthread peer([&] {
+  const std::jthread peer([&](const std::stop_token& client_ended) {
     if (const std::unique_ptr<Connection> client = listener.accept(patience)) {
       client->set_limit(patience);
       serve(*client);
     }
+    // A reset connects again if the link has broken. Left waiting, that connection would time out,
+    // and then be taken for the next input's.
+    while (!client_ended.stop_requested()) listener.accept(1ms);
   });
   try {
     conversation.client(open_device("socket://" + listener.endpoint().text()));
