@@ -16,18 +16,23 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
+/// A block is asked this often after its time is up. The emulator's blocks move only when they are
+/// polled, so they stand still while the program is held up.
+constexpr int last_polls = 4;
+
 template <typename Condition>
 void Block::await(const char* what, Condition is_done) {
   const Clock::time_point start = Clock::now();
-  while (true) {
+  for (int late_polls = 0;;) {
     // Taken before the poll, so that a program which was itself held up blames no block.
     const Clock::duration waited = Clock::now() - start;
     if (policy_.use_interrupts) registers_.arm_interrupt();
     if (is_done()) return;
     throw_if_interrupted();
-    if (waited > policy_.timeout)
-      fail_device("{} {} in {} ms (timeout_ms)", name_, what, policy_.timeout.count());
-    if (policy_.use_interrupts) {
+    if (waited > policy_.timeout) {
+      if (++late_polls == last_polls)
+        fail_device("{} {} in {} ms (timeout_ms)", name_, what, policy_.timeout.count());
+    } else if (policy_.use_interrupts) {
       registers_.wait_for_interrupt(20ms);
     } else if (waited > 100ms) {
       std::this_thread::sleep_for(500us);  // Any sooner, and the sleep would show in the op's time.
@@ -38,9 +43,9 @@ void Block::await(const char* what, Condition is_done) {
 template <typename Condition>
 bool Block::settles(Condition is_done, milliseconds limit) {
   const Clock::time_point end = Clock::now() + limit;
-  for (bool is_late = false; !is_done(); std::this_thread::yield()) {
-    if (is_late) return false;
-    is_late = Clock::now() > end;
+  for (int late_polls = 0; !is_done(); std::this_thread::yield()) {
+    if (late_polls == last_polls) return false;
+    if (Clock::now() > end) ++late_polls;
   }
   return true;
 }

@@ -1,6 +1,7 @@
 // The AXI driver on the emulator, and the emulator's strictness.
 
 #include <cstring>
+#include <thread>
 
 #include "devices/axi/descriptor.h"
 #include "devices/axi/device.h"
@@ -230,6 +231,15 @@ TEST_F(Axi, SurvivesAFailureOfEveryWait) {
     }
   }
   EXPECT_GT(failures, 20);
+}
+
+TEST_F(Axi, BlamesNoBlockWhenTheProgramItselfIsHeldUp) {
+  start("timeout_ms=1");
+  board_->on_read = [](const std::string&, std::uint32_t) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    return std::nullopt;
+  };
+  EXPECT_TRUE(is_exact());
 }
 
 TEST_F(Axi, SaysSoIfAResetDoesNotHelp) {
