@@ -16,8 +16,8 @@
 #include "harness/bench/data_formats.h"
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
+#include "harness/vision/image.h"
 #include "harness/vision/image_formats.h"
-#include "harness/vision/media/media.h"
 #include "harness/vision/picture_errors.h"
 
 namespace npuscope {
@@ -171,11 +171,9 @@ LabelMask decode_mask(std::string bytes) {
   // Grey of fewer than 8 bits is stretched to 255 as it is read.
   const int bits = is_png && bytes[25] == 0 ? std::clamp<int>(bytes[24], 1, 8) : 8;
   if (is_png) make_palette_grey(bytes);
-  cv::Mat pixels = npuscope_picture_calls()->decode(
-      cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), cv::IMREAD_UNCHANGED);
+  cv::Mat pixels = decode_pixels(bytes, cv::IMREAD_UNCHANGED);
   require(!pixels.empty() && (pixels.depth() == CV_8U || pixels.depth() == CV_16U),
           "this is not a picture of 8 or 16 bits, or it is damaged");
-  limits::image_pixels.check(pixels.total());
   const int highest = pixels.depth() == CV_8U ? 255 : 65535;
   pixels.convertTo(pixels, CV_32S, ((1 << bits) - 1) / 255.0);
 

@@ -60,13 +60,10 @@ cv::Mat to_upright(cv::Mat pixels, int orientation) {
 }
 
 cv::Mat decode(EncodedImage encoded) {
-  static_assert(limits::file_bytes.most <= std::numeric_limits<int>::max());
-  const cv::Mat bytes(1, static_cast<int>(encoded.bytes.size()), CV_8U, encoded.bytes.data());
   const int opaque = cv::IMREAD_COLOR | cv::IMREAD_IGNORE_ORIENTATION;
   const cv::Mat pixels =
-      npuscope_picture_calls()->decode(bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
+      decode_pixels(encoded.bytes, encoded.has_alpha ? cv::IMREAD_UNCHANGED : opaque);
   require(!pixels.empty(), "this is not an image in a known format, or it is damaged");
-  limits::image_pixels.check(pixels.total());
   return to_upright(pixels, encoded.orientation);
 }
 
@@ -81,6 +78,14 @@ bool is_image_file(const std::filesystem::path& path) {
                                                            ".bmp", ".webp", ".tif", ".tiff", ".jp2",
                                                            ".pbm", ".pgm",  ".ppm", ".pnm"};
   return std::ranges::find(extensions, extension_of(path)) != extensions.end();
+}
+
+cv::Mat decode_pixels(std::string& bytes, int flags) {
+  static_assert(limits::file_bytes.most <= std::numeric_limits<int>::max());
+  cv::Mat pixels = npuscope_picture_calls()->decode(
+      cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), flags);
+  limits::image_pixels.check(pixels.total());
+  return pixels;
 }
 
 Image read_image(const std::filesystem::path& path) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "harness/config/config.h"
 
@@ -30,5 +31,9 @@ bool is_image_file(const std::filesystem::path& path);
 /// Reads a picture as a viewer shows it. The content decides the format, not the name. Throws an
 /// InputError that names the file if it is damaged or cut short.
 Image read_image(const std::filesystem::path& path);
+
+/// A file's pixels as OpenCV's IMREAD `flags` give them, within the limit on pixels. Empty if it
+/// cannot be decoded. Call it inside `with_picture_context`.
+cv::Mat decode_pixels(std::string& bytes, int flags);
 
 }  // namespace npuscope

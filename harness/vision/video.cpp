@@ -45,12 +45,12 @@ VideoReader::VideoReader(const fs::path& path) : name_(to_utf8(path)), capture_(
   static std::once_flag once;
   std::call_once(once, silence_codecs);
   std::error_code ignored;
-  require(fs::is_regular_file(path, ignored), "cannot read {}: it is not a file", to_utf8(path));
+  require(fs::is_regular_file(path, ignored), "cannot read {}: it is not a file", name_);
   const VideoCalls& calls = *npuscope_video_calls();
   // FFmpeg would take a relative name with a colon for a URL.
   capture_ = {calls.open(to_utf8(fs::absolute(path))), calls.close};
   require(capture_ != nullptr, "{}: this is not a video in a known format, or it is damaged",
-          to_utf8(path));
+          name_);
 }
 
 std::optional<std::size_t> VideoReader::frame_count() const {
