@@ -21,7 +21,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/npuscope-targets.cmake)
 
 set(_npuscope_plugin_needs "")
 set(_npuscope_graph_needs fmt Sodium)
-set(_npuscope_passes_needs ${_npuscope_graph_needs})
+set(_npuscope_passes_needs ${_npuscope_graph_needs} Threads)
 set(_npuscope_onnx_needs ${_npuscope_graph_needs} Protobuf)
 set(_npuscope_runtime_needs ${_npuscope_graph_needs} hwy Threads)
 set(_npuscope_devices_needs ${_npuscope_runtime_needs})

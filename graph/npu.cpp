@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "graph/ops/activation.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/product.h"
 #include "graph/ops/selection.h"
 
@@ -84,6 +86,7 @@ std::string npu_refusal(const OpView& view) {
 
 int npu_axis(const OpView& view, const TensorType& feature_map) {
   if (view.op.type == "MatMul") return feature_map.rank() - 1;
+  if (has_operand_scales(view.op)) return operand_scale_axis(view.op);
   return is_windowed(view.op) || view.op.type == "Reshape" ? 1 : -1;
 }
 
@@ -95,6 +98,30 @@ Layout npu_layout(const Shape& shape, int axis) {
   if (axis == 1 && shape.size() <= 4)
     axes = shape.size() == 3 ? "NCW" : std::string("NCHW", shape.size());
   return {axes, axis, tile, tile};
+}
+
+bool is_int16_product(const OpView& view) {
+  return class_of(view.op) == OpClass::product && view.input(0).quantization &&
+         (view.input(0).dtype == DType::int16 || view.input(1).dtype == DType::int16);
+}
+
+bool needs_extensions(const Op& op) {
+  return has_activation(op) || has_operand_scales(op) || op.has(input_zero_points) ||
+         std::ranges::any_of(op.body, needs_extensions);
+}
+
+std::string parts_label(const Op& op) {
+  if (op.body.empty() || op.kind != OpKind::hard || is_merged(op))
+    return op.has("activation") ? op.type + "+Activation" : op.type;
+  std::string label;
+  for (const Op& part : op.body) label += (label.empty() ? "" : "+") + parts_label(part);
+  return label;
+}
+
+bool is_symmetric(const Network& network) {
+  return std::ranges::none_of(network.values, [](const Value& value) {
+    return value.type.quantization && value.type.quantization->zero_point != 0;
+  });
 }
 
 bool is_pointwise(const OpView& view) { return view.op.type == "Lookup" || is_binary(view.op); }

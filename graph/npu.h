@@ -30,6 +30,24 @@ int filter_axis(const Op& op);
 /// How many of the op's first inputs can be feature maps. The rest are constants.
 std::size_t feature_input_count(const Op& op);
 
+/// Whether the op is a quantized product that multiplies a 16-bit operand.
+bool is_int16_product(const OpView& view);
+
+/// Whether the op, or a part of it, has an activation or operand scales. Those came with version 2
+/// of stage files, and only a device with `DeviceInfo::runs_activations` knows them.
+bool needs_extensions(const Op& op);
+
+/// The types of a HardOp's parts, such as "Conv+Activation+Add". Another op is its own only part.
+std::string parts_label(const Op& op);
+
+/// Whether every zero point of a network is 0.
+bool is_symmetric(const Network& network);
+/// The tag of a network that was asked to be symmetric. If it is, it is exported with signed types.
+inline constexpr const char* symmetric_tag = "symmetric";
+/// That of one whose weights were to have one scale a tensor. A product with an activation has one
+/// for each filter even so, and is exported with a Mul before the activation for the differences.
+inline constexpr const char* per_tensor_tag = "per_tensor";
+
 /// Whether the op is several HardOps in one launch. They are then its body.
 inline bool is_merged(const Op& op) {
   return op.kind == OpKind::hard && !op.body.empty() && op.body.front().type == "HardOp";

@@ -13,7 +13,9 @@
 
 #include "graph/errors.h"
 #include "graph/json_input.h"
+#include "graph/npu.h"
 #include "npuscope/graph/icraft.h"
+#include "npuscope/graph/quantization_check.h"
 
 namespace npuscope {
 namespace {
@@ -21,7 +23,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view format_name = "npuscope.network/";
-constexpr int format_version = 1;
 
 /// BLAKE2b with a 128-bit digest, in hexadecimal.
 std::string checksum(std::span<const std::byte> bytes) {
@@ -95,6 +96,8 @@ Json write_value(const Value& value, std::uint64_t& raw_bytes) {
                             {"zero_point", type.quantization->zero_point},
                             {"axis", type.quantization->axis}};
   }
+  if (const auto& [axis, factors, zero_points] = value.equalization; !factors.empty())
+    json["equalization"] = {{"axis", axis}, {"factors", factors}, {"zero_points", zero_points}};
   if (value.address) json["address"] = *value.address;
   if (value.constant) {
     const std::span<const std::byte> bytes = value.constant->bytes();
@@ -133,6 +136,11 @@ Value read_value(const Json& json, const Weights& raw) {
     value.type.quantization = {quantization.at("scales"),
                                get<std::int32_t>(quantization, "zero_point"),
                                get<int>(quantization, "axis")};
+  }
+  if (json.contains("equalization")) {
+    const Json& equalization = json["equalization"];
+    value.equalization = {get<int>(equalization, "axis"), equalization.at("factors"),
+                          get<Ints>(equalization, "zero_points")};
   }
   if (json.contains("address")) value.address = get<std::uint64_t>(json, "address");
   if (json.contains("raw")) value.constant = read_constant(json["raw"], value, raw);
@@ -178,10 +186,11 @@ void check_format(const Json& json) {
   const std::string format = json.is_object() ? json.value("format", "") : "";
   require(format.starts_with(format_name),
           "it is not an npuscope stage file: its \"format\" must be \"{}{}\"", format_name,
-          format_version);
-  require(format.substr(format_name.size()) == std::to_string(format_version),
-          "its format is {}, and this npuscope reads version {}; use a newer npuscope", format,
-          format_version);
+          newest_stage_version);
+  const std::string version = format.substr(format_name.size());
+  require(version == "1" || version == std::to_string(newest_stage_version),
+          "its format is {}, and this npuscope reads up to version {}; use a newer npuscope",
+          format, newest_stage_version);
 }
 
 /// Runs `read`, and turns the JSON library's errors into ours.
@@ -226,6 +235,7 @@ Network read_network(std::string_view text, const Weights& raw) {
   // get.
   require(!is_icraft(network), "it has the tag of a network of Icraft's");
   validate(network);
+  quantization_check(network);  // A damaged one is refused now, and not after a run.
   return network;
 }
 
@@ -245,7 +255,8 @@ Network parse_stage_text(std::string_view text, const std::string& weights_name,
 std::string stage_text(const Network& network) {
   std::string text = fmt::format(
       "{{\n\"format\": \"{}{}\",\n\"name\": {},\n\"stage\": \"{}\",\n\"tags\": {},\n", format_name,
-      format_version, dump(network.name), to_string(network.stage), dump(network.tags));
+      std::ranges::any_of(network.ops, needs_extensions) ? newest_stage_version : 1,
+      dump(network.name), to_string(network.stage), dump(network.tags));
   // A line for each value and op keeps the file short, and easy to search and compare.
   const auto write_list = [&](std::string_view name, const auto& items, auto to_json) {
     text += fmt::format("\"{}\": [", name);

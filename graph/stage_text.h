@@ -11,6 +11,10 @@
 
 namespace npuscope {
 
+/// Version 2 adds what `needs_extensions` looks for. A network without any is still written as
+/// version 1, which older agents read.
+inline constexpr int newest_stage_version = 2;
+
 /// It places the weights one after another, in the order of the network's values, and holds a
 /// checksum of each. Reads every weight.
 std::string stage_text(const Network& network);

@@ -8,7 +8,9 @@
 #include "graph/memory_plan.h"
 #include "graph/npu.h"
 #include "graph/numbers.h"
+#include "graph/ops/activation.h"
 #include "graph/ops/fpga.h"
+#include "graph/ops/operand_scales.h"
 #include "npuscope/graph/icraft.h"
 
 namespace npuscope {
@@ -50,11 +52,22 @@ void check_quantization(const Value& value) {
           "its zero point cannot be {}", quantization.zero_point);
 }
 
+void check_equalization(const Value& value) {
+  const auto& [axis, factors, zero_points] = value.equalization;
+  require(axis >= 0 && axis < value.type.rank() && std::ssize(factors) == value.type.shape[axis] &&
+              std::ranges::all_of(
+                  factors, [](float x) { return std::isnormal(x) && x > 0; }),
+          "its equalization needs a factor above 0 for each entry of an axis");
+  require(zero_points.empty() || (zero_points.size() == factors.size() && value.type.quantization),
+          "its equalization cannot have {} zero points", zero_points.size());
+}
+
 void check_value(const Value& value) {
   check_layout(value.type);
   require(value.address.value_or(0) < most_address, "its address cannot be {}",
           value.address.value_or(0));
   if (value.type.quantization) check_quantization(value);
+  if (value.equalization != Equalization()) check_equalization(value);
   const std::size_t size_bytes = value.type.storage_bytes();
   if (!value.constant) return;
   require(value.type.layout.is_dense(), "a constant cannot be padded or tiled");
@@ -85,6 +98,7 @@ void check_weights(const OpView& view) {
     require(std::isfinite(multiplier), "its scales are too far apart for float32");
   }
   require(!view.op.has_input(2) || view.input(2).dtype == DType::int64, "its bias must be int64");
+  check_activation(view);
 }
 
 /// An op that computes on quantized values, at any stage.
@@ -95,6 +109,7 @@ void check_quantized(const OpView& view) {
   for_feature_maps(view, [](const TensorType& type) {
     require(type.quantization.has_value(), "it mixes quantized and float feature maps");
   });
+  check_operand_scales(view);
   if (class_of(op) == OpClass::product) return check_weights(view);
   if (op.type == "Lookup") {
     return require(view.input(1).dtype == view.output().dtype,

@@ -57,12 +57,18 @@ class Adapter {
     network_.ops.push_back(std::move(op));
   }
 
+  ValueId add_form(ValueId id, TensorType type) {
+    const ValueId form = builder_.add_value(network_.value(id).name, std::move(type));
+    network_.value(form).equalization = network_.value(id).equalization;
+    return form;
+  }
+
   /// The float tensor between a Cast and its AlignAxis or PruneAxis.
   ValueId add_padded(ValueId tiled) {
     const Value& value = network_.value(tiled);
     Layout layout = value.type.layout;
     layout.tile = 1;
-    return builder_.add_value(value.name, {DType::float32, value.type.shape, layout});
+    return add_form(tiled, {DType::float32, value.type.shape, layout});
   }
 
   void tile(ValueId id, int axis) {
@@ -88,9 +94,8 @@ class Adapter {
     if (network_.type(id).layout.axis == axis) return id;
     const auto [entry, is_new] = retiled_.try_emplace({id, axis});
     if (is_new) {
-      const Value value = network_.value(id);
-      const ValueId dense = builder_.add_value(value.name, {DType::float32, value.type.shape});
-      entry->second = builder_.add_value(value.name, value.type);
+      const ValueId dense = add_form(id, {DType::float32, network_.type(id).shape});
+      entry->second = add_form(id, network_.type(id));
       cast_out(reader, id, dense);
       cast_in(reader, dense, entry->second, axis);
     }

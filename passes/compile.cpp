@@ -11,6 +11,8 @@ Network compile(Network network, Stage stage, const CompileOptions& options) {
   require(network.stage <= stage, "network '{}' is {} already, and cannot go back to {}",
           network.name, to_string(network.stage), to_string(stage));
   require(options.bits == 8 || options.bits == 16, "bits must be 8 or 16, not {}", options.bits);
+  require(options.int16_share.value_or(0) >= 0 && options.int16_share.value_or(0) <= 1,
+          "int16_share must be from 0 to 1, not {}", options.int16_share.value_or(0));
   if (network.stage < stage) network = to_runnable(std::move(network));
   validate(network);
   while (network.stage < stage) {

@@ -1,41 +1,55 @@
 #include "npuscope/runtime/calibration.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <limits>
 
 #include "graph/errors.h"
+#include "graph/extremes.h"
 #include "npuscope/runtime/session.h"
+#include "runtime/workers.h"
 
 namespace npuscope {
 namespace {
 
-/// Floats as integers of the same order, with NaNs beyond both infinities. Its own inverse. A loop
-/// over integer minima vectorizes, and one over floats may not.
-std::int32_t ordered(std::int32_t bits) { return bits < 0 ? bits ^ 0x7FFFFFFF : bits; }
+using Frame = CalibrationData::Frame;
 
-struct Extremes {
-  std::int32_t low = std::numeric_limits<std::int32_t>::max();
-  std::int32_t high = std::numeric_limits<std::int32_t>::min();
+Frame frame_of(const std::vector<Tensor>& tensors) {
+  Frame frame;
+  for (const Tensor& tensor : tensors) {
+    const Tensor here = tensor.device() ? tensor.to_host() : tensor;
+    frame.emplace_back(Constant::Bytes(here.bytes().begin(), here.bytes().end()));
+  }
+  return frame;
+}
 
-  void add(std::span<const float> values) {
-    Extremes local = *this;
-    for (const float value : values) {
-      const std::int32_t key = ordered(std::bit_cast<std::int32_t>(value));
-      local.low = std::min(local.low, key);
-      local.high = std::max(local.high, key);
+CalibrationData::Reader reader_of(const Network& network, FrameFeed feed) {
+  std::vector<Value> inputs;
+  for (const ValueId id : network.inputs()) inputs.push_back(network.value(id));
+  return [inputs, feed = std::move(feed)]() -> std::optional<Frame> {
+    const std::optional<std::vector<Tensor>> tensors = feed();
+    if (!tensors) return std::nullopt;
+    require(tensors->size() == inputs.size(),
+            "a calibration frame has {} inputs, and the network {}", tensors->size(),
+            inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const TensorType& given = (*tensors)[i].type();
+      const TensorType& wanted = inputs[i].type;
+      require(given.dtype == wanted.dtype && given.storage_shape() == wanted.storage_shape(),
+              "input '{}' must be {}, not {}", inputs[i].name, to_string(wanted), to_string(given));
     }
-    *this = local;
-  }
+    return frame_of(*tensors);
+  };
+}
 
-  Range range() const {
-    if (low > high) return {};
-    const Range result{std::bit_cast<float>(ordered(low)), std::bit_cast<float>(ordered(high))};
-    constexpr float nan = std::numeric_limits<float>::quiet_NaN();
-    return std::isnan(result.min) || std::isnan(result.max) ? Range{nan, nan} : result;
-  }
-};
+CalibrationData::Runner runner_of(const std::shared_ptr<Session>& session) {
+  std::vector<Tensor> inputs;
+  for (const ValueId id : session->network().inputs())
+    inputs.emplace_back(session->network().type(id));
+  return [session, inputs](const Frame& frame) mutable {
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      std::ranges::copy(frame[i].bytes(), inputs[i].bytes().begin());
+    return frame_of(session->forward(inputs));
+  };
+}
 
 }  // namespace
 
@@ -55,13 +69,35 @@ std::vector<Range> measure_ranges(const Network& network, const FrameFeed& next_
   return ranges;
 }
 
-Calibrator calibrate_on(std::vector<std::vector<Tensor>> frames) {
-  return [frames = std::move(frames)](const Network& network) {
-    std::size_t next = 0;
-    return measure_ranges(network, [&] {
-      return next < frames.size() ? std::optional(frames[next++]) : std::nullopt;
-    });
+CalibrationData calibration_data(std::function<FrameFeed(const Network&)> open,
+                                 std::shared_ptr<Device> simulator) {
+  CalibrationData data{.runs_hard_ops = simulator != nullptr, .threads = default_thread_count()};
+  data.open = [open](const Network& network) { return reader_of(network, open(network)); };
+  data.prepare = [simulator = std::move(simulator)](const Network& network, int threads,
+                                                    CalibrationData::Observer observer) {
+    std::vector<std::shared_ptr<Device>> devices;
+    if (simulator && network.stage > Stage::quantized) devices.push_back(simulator);
+    return runner_of(std::make_shared<Session>(
+        network, devices, SessionOptions{.threads = threads, .observer = std::move(observer)}));
   };
+  data.ranges = [open = std::move(open)](const Network& network) {
+    return measure_ranges(network, open(network));
+  };
+  return data;
+}
+
+CalibrationData calibration_data(std::vector<std::vector<Tensor>> frames,
+                                 std::shared_ptr<Device> simulator) {
+  const auto open = [frames = std::move(frames)](const Network&) -> FrameFeed {
+    return [frames, next = std::size_t{0}]() mutable {
+      return next < frames.size() ? std::optional(frames[next++]) : std::nullopt;
+    };
+  };
+  return calibration_data(open, std::move(simulator));
+}
+
+Calibrator calibrate_on(std::vector<std::vector<Tensor>> frames) {
+  return calibration_data(std::move(frames));
 }
 
 }  // namespace npuscope

@@ -23,13 +23,19 @@ HWY_INLINE auto load_widened(D, const T* from) {
 
 /// `round_to_stored` for a vector without NaNs, but for the saturation.
 template <typename D>
-HWY_INLINE auto rounded(D floats, hn::Vec<D> scaled, std::int32_t zero_point) {
+HWY_INLINE auto rounded(D floats, hn::Vec<D> scaled,
+                        hn::Vec<hn::Rebind<std::int32_t, D>> zero_points) {
   const hn::Rebind<std::int32_t, D> ints;
   // Adding 1.5 x 2^23, whose bits are 0x4B400000, rounds and leaves the integer in the low bits.
   // What is too large for that gives an integer that saturates, as long as the sum is positive.
   const auto bounded = hn::Max(scaled, hn::Set(floats, -131072.0F));
   const auto shifted = hn::BitCast(ints, hn::Add(bounded, hn::Set(floats, 12582912.0F)));
-  return hn::Add(shifted, hn::Set(ints, zero_point - 0x4B400000));
+  return hn::Add(shifted, hn::Sub(zero_points, hn::Set(ints, 0x4B400000)));
+}
+
+template <typename D>
+HWY_INLINE auto rounded(D floats, hn::Vec<D> scaled, std::int32_t zero_point) {
+  return rounded(floats, scaled, hn::Set(hn::Rebind<std::int32_t, D>(), zero_point));
 }
 
 template <typename D, typename T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/errors.h"
+#include "graph/npu.h"
 #include "npuscope/graph/icraft.h"
 #include "npuscope/runtime/interrupt.h"
 #include "runtime/bindings.h"
@@ -22,14 +23,20 @@ Network validated(Network network) {
   return network;
 }
 
+/// Null if no device brings one.
+std::shared_ptr<Device> simulating_cpu_of(const Devices& devices) {
+  for (const std::shared_ptr<Device>& device : devices) {
+    const auto* partial = dynamic_cast<const PartialDevice*>(device.get());
+    if (std::shared_ptr<Device> cpu = partial == nullptr ? nullptr : partial->make_cpu())
+      return cpu;
+  }
+  return nullptr;
+}
+
 Devices ending_in_cpu(Devices devices) {
   require(std::ranges::count(devices, nullptr) == 0, "a session's device cannot be null");
-  std::shared_ptr<Device> last = cpu::make_device();
-  for (const std::shared_ptr<Device>& device : devices) {
-    if (const auto* partial = dynamic_cast<const PartialDevice*>(device.get()))
-      last = partial->make_cpu();
-  }
-  devices.push_back(std::move(last));
+  const std::shared_ptr<Device> last = simulating_cpu_of(devices);
+  devices.push_back(last ? last : cpu::make_device());
   return devices;
 }
 
@@ -99,6 +106,7 @@ class NetworkRunner final : public SessionRunner {
     Profile profile = recorder_.profile();
     const DeviceInfo info = devices_.front()->info();
     profile.device = info.url;
+    profile.quantization_check = quantization_check(network_);
     profile.simulated = info.is_simulator;
     const bool is_used = std::ranges::count(schedule_.device_of_op, 0) > 0;
     const Environment here = describe_environment(workers_.threads());
@@ -114,6 +122,11 @@ class NetworkRunner final : public SessionRunner {
       profile.notes.push_back(fmt::format(
           "the device declined {} of the accelerator's ops; those were simulated, as CPU time",
           count));
+      if (!info.runs_activations && std::ranges::any_of(network_.ops, needs_extensions)) {
+        profile.notes.emplace_back(
+            "the device knows no fused activations; update its plugin or agent, or compile with "
+            "imodel.fuse_activations=false, which costs accuracy");
+      }
     }
     return profile;
   }
@@ -133,9 +146,7 @@ class NetworkRunner final : public SessionRunner {
 
   std::vector<Arena> make_arenas() {
     // The CPU of such a device runs merged ops, so it needs the values inside them.
-    const bool has_partial = std::ranges::any_of(devices_, [](const auto& device) {
-      return dynamic_cast<const PartialDevice*>(device.get()) != nullptr;
-    });
+    const bool has_partial = simulating_cpu_of(devices_) != nullptr;
     const ArenaOptions options{options_.reuse_memory, options_.observer != nullptr || has_partial};
     std::vector<Arena> arenas(devices_.size());
     for (std::size_t i = 0; i < arenas.size(); ++i) {

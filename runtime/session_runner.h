@@ -26,6 +26,7 @@ std::unique_ptr<SessionRunner> make_model_runner(const WholeModel& model, Sessio
 /// its sessions, which runs those too.
 class PartialDevice : public Device {
  public:
+  /// Null if it declines none of those after all.
   virtual std::shared_ptr<Device> make_cpu() const = 0;
 };
 

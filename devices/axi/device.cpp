@@ -21,7 +21,10 @@ class AxiDevice final : public Device {
         hardware_(std::make_shared<Hardware>(settings, std::move(board), std::move(kernels))) {}
 
   DeviceInfo info() const override {
-    return {settings_.url, hardware_->describe(), settings_.is_emulator};
+    return {.url = settings_.url,
+            .description = hardware_->describe(),
+            .is_simulator = settings_.is_emulator,
+            .runs_activations = true};
   }
 
   bool can_run(const Network& network, const Op& op) const override {

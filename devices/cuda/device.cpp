@@ -126,7 +126,11 @@ class CudaDevice final : public Device {
 
   DeviceInfo info() const override {
     return {fmt::format("cuda://{}", index_),
-            "the reference NPU, simulated exactly on " + gpu_->name(), true, false, environment_};
+            "the reference NPU, simulated exactly on " + gpu_->name(),
+            true,
+            false,
+            environment_,
+            true};
   }
 
   bool can_run(const Network&, const Op& op) const override {

@@ -4,6 +4,8 @@
 
 #include "devices/cuda/planner.h"
 #include "graph/constants.h"
+#include "graph/ops/activation.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/product.h"
 
 namespace npuscope::cuda {
@@ -42,20 +44,31 @@ class Weights {
   bool is_int16_;
 };
 
+template <typename T>
+Array<Four<T>> upload_quads(Planner& planner, const std::vector<T>& numbers) {
+  std::vector<Four<T>> quads(ceil_div(std::ssize(numbers), 4));
+  for (std::size_t f = 0; f < numbers.size(); ++f) quads[f / 4].at[f % 4] = numbers[f];
+  return planner.upload(quads);
+}
+
 /// `corrections` has an entry a filter, which is added to its bias.
 Rescale rescale_of(Planner& planner, const OpView& view, const Ints& corrections) {
   const Ints given = view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2]))
                                           : Ints(corrections.size());
-  const Floats& scales = view.input(1).quantization->scales;
   std::vector<Sums> bias(ceil_div(std::ssize(corrections), 4));
-  std::vector<Four<float>> multipliers(bias.size());
   constexpr std::int64_t limit = std::int64_t{1} << 62;
-  for (std::size_t f = 0; f < corrections.size(); ++f) {
+  for (std::size_t f = 0; f < corrections.size(); ++f)
     bias[f / 4].at[f % 4] = std::clamp(given[f], -limit, limit) + corrections[f];
-    multipliers[f / 4].at[f % 4] = view.input(0).quantization->scale() * scales[f % scales.size()] /
-                                   view.output().quantization->scale();
-  }
-  return {planner.upload(bias), planner.upload(multipliers)};
+  const Requantization steps(view, std::ssize(corrections));
+  Rescale rescale{planner.upload(bias), upload_quads(planner, steps.multipliers)};
+  if (steps.coefficients.empty()) return rescale;
+  std::vector<Four<float>> curve(Activation::segments);
+  for (std::size_t i = 0; i < steps.coefficients.size(); ++i)
+    curve[i % curve.size()].at[i / curve.size()] = steps.coefficients[i];
+  rescale.gains = upload_quads(planner, steps.gains);
+  rescale.zero_points = upload_quads(planner, steps.zero_points);
+  rescale.curve = planner.upload(curve);
+  return rescale;
 }
 
 /// The quads of input channels that a tile of filters reads: those of all its filters' groups.
@@ -181,9 +194,13 @@ void plan_depthwise(Planner& planner, const OpView& view, const Sink& sink, cons
           static_cast<std::int16_t>(weights[filter * shape.taps() + tap]);
     }
   }
+  std::vector<int> zero_points(shape.groups, view.input(0).quantization->zero_point);
+  std::ranges::transform(view.op.get_ints(input_zero_points), zero_points.begin(),
+                         saturate_cast<int, std::int64_t>);
   planner.add(Depthwise{quad_count(sink.to), sink, rescale_of(planner, view, Ints(shape.groups)),
                         planner.map_of(view.op.inputs[0]), slide_of(shape.window[0]),
-                        slide_of(shape.window[1]), planner.upload(packed)});
+                        slide_of(shape.window[1]), planner.upload(packed),
+                        upload_quads(planner, zero_points)});
 }
 
 }  // namespace

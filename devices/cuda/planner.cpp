@@ -7,6 +7,7 @@
 
 #include "graph/errors.h"
 #include "graph/npu.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/selection.h"
 
 namespace npuscope::cuda {
@@ -89,6 +90,10 @@ Step step_of(Planner& planner, const OpView& view, ValueId carried) {
       kinds.at(view.op.type), operand_of(planner, view, 0, carried), {}, grid_of(view.output())};
   step.right = step.kind == Kind::lookup ? Operand{.map = planner.map_of(view.op.inputs[1])}
                                          : operand_of(planner, view, 1, carried);
+  for (Operand* operand : {&step.left, &step.right}) {
+    const Floats scales = operand_scales(view.op, operand == &step.left ? 0 : 1);
+    if (!scales.empty()) operand->scales = planner.upload(scales);
+  }
   return step;
 }
 

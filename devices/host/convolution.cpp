@@ -9,6 +9,7 @@
 
 #include "devices/host/bands.h"
 #include "devices/host/filters.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/product.h"
 
 namespace npuscope::host {
@@ -169,7 +170,7 @@ PackedFilters pack(const OpView& view, const Geometry& shape, const BandLayout& 
   }
   const bool narrow = !constants.is_int16 && shape.prefers_narrow_weights() &&
                       std::ranges::max(widths) == SumWidth::bits32;
-  PackedFilters packed(runs, constants.multipliers, input.zero_point, widths, narrow);
+  PackedFilters packed(runs, constants.requantization, input.zero_point, widths, narrow);
   for (std::int64_t filter = 0; filter < shape.filters(); ++filter) {
     read_filter(filter);
     packed.set(filter, weights, constants.bias[filter]);
@@ -268,8 +269,7 @@ class Convolution {
 
 Kernel make_convolution(const OpView& view, Workers& workers) {
   const ConvShape conv = conv_shape(view);
-  if (!conv.transposed && conv.in_channels == 1 && conv.out_channels == 1 && conv.groups > 1)
-    return make_depthwise(view, workers);
+  if (is_depthwise(view)) return make_depthwise(view, workers);
   if (Kernel winograd = make_winograd(view, workers)) return winograd;
 
   const WindowAxis across = conv.window.size() == 2 ? conv.window[1] : WindowAxis();

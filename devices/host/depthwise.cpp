@@ -5,11 +5,22 @@
 
 #include "devices/host/bands.h"
 #include "devices/host/filters.h"
+#include "graph/ops/operand_scales.h"
 
 namespace npuscope::host {
 namespace {
 
-PackedFilters pack(const OpView& view, const BandLayout& layout, std::int64_t taps) {
+/// With room for what a band reads past the last.
+std::vector<std::int16_t> zero_points_of(const OpView& view) {
+  const Ints own = view.op.get_ints(input_zero_points);
+  std::vector<std::int16_t> all(view.shape()[1] + 32,
+                                static_cast<std::int16_t>(view.input(0).quantization->zero_point));
+  std::ranges::transform(own, all.begin(), saturate_cast<std::int16_t, std::int64_t>);
+  return all;
+}
+
+PackedFilters pack(const OpView& view, const BandLayout& layout, std::int64_t taps,
+                   std::span<const std::int16_t> zero_points) {
   const std::int64_t channels = view.shape()[1];
   const ProductConstants constants(view, channels);
   const Encoding input = Encoding::of(view.input(0));
@@ -23,14 +34,15 @@ PackedFilters pack(const OpView& view, const BandLayout& layout, std::int64_t ta
     std::int64_t total = 0;
     for (std::int64_t tap = 0; tap < taps; ++tap)
       total += std::abs(constants.weight(c * taps + tap));
-    widths[c / width] = std::max(widths[c / width], sum_width(total, input, constants.bias[c]));
+    const Encoding own{input.is_int16, input.scale, zero_points[c]};
+    widths[c / width] = std::max(widths[c / width], sum_width(total, own, constants.bias[c]));
   }
-  PackedFilters packed({widths.size(), runs}, constants.multipliers, input.zero_point, widths);
+  PackedFilters packed({widths.size(), runs}, constants.requantization, input.zero_point, widths);
   std::vector<std::int16_t> weights(2 * runs.size());
   for (std::int64_t c = 0; c < channels; ++c) {
     for (std::int64_t tap = 0; tap < taps; ++tap)
       weights[tap] = static_cast<std::int16_t>(constants.weight(c * taps + tap));
-    packed.set(c, weights, constants.bias[c]);
+    packed.set(c, weights, constants.bias[c], zero_points[c]);
   }
   return packed;
 }
@@ -48,7 +60,8 @@ class Depthwise {
         columns_(window[1].output),
         slice_(std::max<std::int64_t>(loops_.block_filters, 4)),
         layout_(window[0], window[1], slice_),
-        filters_(pack(view, layout_, window[0].kernel * window[1].kernel)) {
+        zero_points_(zero_points_of(view)),
+        filters_(pack(view, layout_, window[0].kernel * window[1].kernel, zero_points_)) {
     // A band should stay in the first cache, and not be mostly the rows that it shares.
     band_rows_ =
         std::max(layout_.rows_within(10 * 1024), 2 * window[0].span() / window[0].stride + 1);
@@ -88,6 +101,7 @@ class Depthwise {
     for (std::int64_t c = 0; c < std::min(tile, input_.channels - first); c += width) {
       const std::int64_t within = c & (slice_ - 1);
       band.input = from + c * from_.bytes();
+      band.padding = &zero_points_[first + c];
       if (within == 0) loops_.widen(band, scratch);
       loops_.multiply_depthwise({filters_.block((first + c) / width),
                                  scratch + within,
@@ -106,6 +120,7 @@ class Depthwise {
   std::int64_t columns_;
   std::int64_t slice_;  ///< The channels of a band, a power of two.
   BandLayout layout_;
+  std::vector<std::int16_t> zero_points_;
   PackedFilters filters_;
   std::int64_t band_rows_ = 0;
   std::vector<Pixel> pixels_;

@@ -73,7 +73,12 @@ constexpr const char* description = "the reference NPU, simulated exactly on thi
 
 class HostDevice final : public InProcessDevice {
  public:
-  DeviceInfo info() const override { return {"host://", description, true}; }
+  DeviceInfo info() const override {
+    return {.url = "host://",
+            .description = description,
+            .is_simulator = true,
+            .runs_activations = true};
+  }
 
   bool can_run(const Network&, const Op& op) const override {
     if (op.kind != OpKind::fpga) return op.kind == OpKind::hard;

@@ -1,7 +1,6 @@
 #include "devices/host/filters.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "graph/constants.h"
@@ -19,44 +18,49 @@ void write_pairs(std::span<const std::int16_t> weights, Weight* to, std::int64_t
 
 }  // namespace
 
-Floats multipliers_of(const OpView& view, std::int64_t filters) {
-  const Floats& scales = view.input(1).quantization->scales;
-  Floats multipliers(filters);
-  for (std::size_t f = 0; f < multipliers.size(); ++f) {
-    // The largest float gives what infinity would, and no NaN for a sum of 0.
-    multipliers[f] = std::min(view.input(0).quantization->scale() * scales[f % scales.size()] /
-                                  view.output().quantization->scale(),
-                              std::numeric_limits<float>::max());
-  }
-  return multipliers;
-}
-
 ProductConstants::ProductConstants(const OpView& view, std::int64_t filters)
     : weights(view.network.value(view.op.inputs[1]).constant->bytes().data()),
       is_int16(view.input(1).dtype == DType::int16),
       bias(view.op.has_input(2) ? ints_of(view.network.value(view.op.inputs[2])) : Ints(filters)),
-      multipliers(multipliers_of(view, filters)) {}
+      requantization(view, filters) {}
 
 void widen_weights(const std::byte* from, std::int64_t count, std::int16_t* to) {
   const std::int64_t step = count % 32 == 0 ? 32 : 4;
   product_loops().widen({from, {}, step, step, {}, {count / step, 0, 1, count / step}, step}, to);
 }
 
-Rescales::Rescales(const Floats& multipliers, std::vector<SumWidth> widths)
+Rescales::Rescales(const Requantization& steps, std::vector<SumWidth> widths)
     : loops_(product_loops()),
       widths_(std::move(widths)),
       bias_(widths_.size() * loops_.block_filters),
       high_bias_(bias_.size()),
       whole_bias_(bias_.size()),
       multipliers_(bias_.size()) {
-  for (std::int64_t f = 0; f < std::ssize(multipliers); ++f)
-    multipliers_[slot_of(f)] = multipliers[f];
+  for (std::int64_t f = 0; f < std::ssize(steps.multipliers); ++f)
+    multipliers_[slot_of(f)] = steps.multipliers[f];
+  if (steps.coefficients.empty()) return;
+  gains_.resize(bias_.size(), 1);
+  zero_points_.resize(bias_.size());
+  for (std::int64_t f = 0; f < std::ssize(steps.gains); ++f) {
+    gains_[slot_of(f)] = steps.gains[f];
+    zero_points_[slot_of(f)] = steps.zero_points[f];
+  }
+  curve_ = steps.coefficients;
+  for (int i = 0; i < std::ssize(curve_); ++i)
+    degree_ = curve_[i] == 0 ? degree_ : i / Activation::segments;
+  curve_.resize(curve_.size() + curve_slack);
 }
 
 Rescale Rescales::block(std::int64_t index) const {
   const std::int64_t first = index * loops_.block_filters;
-  return {widths_[index], &bias_[first], &high_bias_[first], &whole_bias_[first],
-          &multipliers_[first]};
+  Rescale rescale{widths_[index], &bias_[first], &high_bias_[first], &whole_bias_[first],
+                  &multipliers_[first]};
+  if (curve_.empty()) return rescale;
+  rescale.curve = curve_.data();
+  rescale.degree = degree_;
+  rescale.gains = &gains_[first];
+  rescale.zero_points = &zero_points_[first];
+  return rescale;
 }
 
 void Rescales::set_bias(std::int64_t filter, std::int64_t bias, std::int64_t offset) {
@@ -72,13 +76,13 @@ std::int64_t Rescales::slot_of(std::int64_t filter) const {
   return filter - within + loops_.lane_of(within);
 }
 
-PackedFilters::PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
+PackedFilters::PackedFilters(const std::vector<std::vector<Run>>& runs, const Requantization& steps,
                              std::int32_t input_zero_point, const std::vector<SumWidth>& widths,
                              bool narrow)
     : loops_(product_loops()),
       input_zero_point_(input_zero_point),
       is_narrow_(narrow),
-      rescales_(multipliers, widths) {
+      rescales_(steps, widths) {
   for (const std::vector<Run>& block_runs : runs) {
     std::int64_t pairs = 0;
     for (Run run : block_runs) {
@@ -121,7 +125,7 @@ std::size_t PackedFilters::widened_bytes() const {
 }
 
 void PackedFilters::set(std::int64_t filter, std::span<const std::int16_t> weights,
-                        std::int64_t bias) {
+                        std::int64_t bias, std::optional<std::int64_t> zero_point) {
   const std::int64_t width = loops_.block_filters;
   std::byte* const block = weights_->data() + byte_starts_[filter / width];
   const std::int64_t first = 2 * loops_.lane_of(filter % width);
@@ -131,7 +135,7 @@ void PackedFilters::set(std::int64_t filter, std::span<const std::int16_t> weigh
     write_pairs(weights, reinterpret_cast<std::int16_t*>(block) + first, 2 * width);
   }
   const std::int64_t sum = std::accumulate(weights.begin(), weights.end(), std::int64_t{0});
-  rescales_.set_bias(filter, bias, input_zero_point_ * sum);
+  rescales_.set_bias(filter, bias, zero_point.value_or(input_zero_point_) * sum);
 }
 
 }  // namespace npuscope::host

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "devices/host/kernels.h"
 #include "devices/host/product_loops.h"
+#include "graph/ops/activation.h"
 #include "runtime/host_buffer.h"
 
 namespace npuscope::host {
@@ -22,12 +24,9 @@ struct ProductConstants {
 
   const std::byte* weights;
   bool is_int16;
-  Ints bias;  ///< One a filter, as are the multipliers.
-  Floats multipliers;
+  Ints bias;  ///< One a filter.
+  Requantization requantization;
 };
-
-/// input scale x weight scale / output scale, for each of `filters`.
-Floats multipliers_of(const OpView& view, std::int64_t filters);
 
 /// For a sum of products with weights of that total size, and the bias. Sums on the way may wrap
 /// around.
@@ -47,7 +46,7 @@ void widen_weights(const std::byte* from, std::int64_t count, std::int16_t* to);
 class Rescales {
  public:
   /// `widths` has an entry a block.
-  Rescales(const Floats& multipliers, std::vector<SumWidth> widths);
+  Rescales(const Requantization& steps, std::vector<SumWidth> widths);
 
   Rescale block(std::int64_t index) const;
   /// Inputs are multiplied as they are stored, and `offset` is what that adds to the filter's sums.
@@ -62,6 +61,10 @@ class Rescales {
   std::vector<std::int32_t> high_bias_;
   std::vector<double> whole_bias_;
   Floats multipliers_;
+  Floats curve_;  ///< Empty without an activation, as are the next two.
+  Floats gains_;
+  std::vector<std::int32_t> zero_points_;
+  int degree_ = 0;
 };
 
 /// Filters laid out for `ProductLoops`. Copies share their weights.
@@ -69,7 +72,7 @@ class PackedFilters {
  public:
   /// `runs` has, for each block of filters, the inputs that any of them reads. With `narrow`, the
   /// weights are kept as int8, and all sums must have 32 bits.
-  PackedFilters(const std::vector<std::vector<Run>>& runs, const Floats& multipliers,
+  PackedFilters(const std::vector<std::vector<Run>>& runs, const Requantization& steps,
                 std::int32_t input_zero_point, const std::vector<SumWidth>& widths,
                 bool narrow = false);
 
@@ -80,8 +83,9 @@ class PackedFilters {
   std::size_t widened_bytes() const;
 
   /// Sets one filter. `weights` has an entry for each input of its block's runs, in their order.
-  /// Does not allocate.
-  void set(std::int64_t filter, std::span<const std::int16_t> weights, std::int64_t bias);
+  /// `zero_point` replaces the input's. Does not allocate.
+  void set(std::int64_t filter, std::span<const std::int16_t> weights, std::int64_t bias,
+           std::optional<std::int64_t> zero_point = std::nullopt);
 
  private:
   const ProductLoops& loops_;

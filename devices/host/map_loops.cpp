@@ -68,18 +68,25 @@ void translate(const ByteTable& table, const std::byte* from, std::byte* to, std
 }
 
 template <typename D, typename T>
-HWY_INLINE hn::Vec<D> load_real(D d, const T* from, Encoding encoding) {
+HWY_INLINE hn::Vec<D> load_real(D d, const T* from, Encoding encoding,
+                                const float* scales = nullptr, std::int64_t at = 0) {
   const auto zero_point = hn::Set(hn::Rebind<std::int32_t, D>(), encoding.zero_point);
-  const auto centred = hn::ConvertTo(d, hn::Sub(load_widened(d, from), zero_point));
-  return hn::Mul(centred, hn::Set(d, encoding.scale));
+  const auto centred = hn::ConvertTo(d, hn::Sub(load_widened(d, from + at), zero_point));
+  return hn::Mul(centred, scales == nullptr
+                              ? hn::Set(d, encoding.scale)
+                              : hn::LoadU(d, scales + (at & (BinaryRow::scale_period - 1))));
 }
 
 /// Does whole vectors from `at` on, and gives where it stopped.
 template <Arithmetic Kind, typename T, typename D>
 HWY_INLINE std::int64_t binary_vectors(D d, const BinaryRow row, std::int64_t at) {
   for (constexpr std::int64_t lanes = hn::MaxLanes(D()); at + lanes <= row.count; at += lanes) {
-    const auto a = load_real(d, reinterpret_cast<const T*>(row.left) + at, row.left_encoding);
-    const auto b = load_real(d, reinterpret_cast<const T*>(row.right) + at, row.right_encoding);
+    const auto a =
+        load_real(d, reinterpret_cast<const T*>(row.left), row.left_encoding, row.left_scales, at);
+    const auto b = Kind == Arithmetic::scale
+                       ? hn::LoadU(d, row.right_scales + (at & (BinaryRow::scale_period - 1)))
+                       : load_real(d, reinterpret_cast<const T*>(row.right), row.right_encoding,
+                                   row.right_scales, at);
     const auto real = Kind == Arithmetic::add        ? hn::Add(a, b)
                       : Kind == Arithmetic::subtract ? hn::Sub(a, b)
                                                      : hn::Mul(a, b);
@@ -99,6 +106,7 @@ void binary(const BinaryRow& row) {
   visit_stored(row.result_encoding, [&]<typename T>(T) {
     if (row.arithmetic == Arithmetic::add) return binary_as<Arithmetic::add, T>(row);
     if (row.arithmetic == Arithmetic::subtract) return binary_as<Arithmetic::subtract, T>(row);
+    if (row.arithmetic == Arithmetic::scale) return binary_as<Arithmetic::scale, T>(row);
     binary_as<Arithmetic::multiply, T>(row);
   });
 }

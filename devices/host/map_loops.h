@@ -22,7 +22,8 @@ struct ByteTable {
   alignas(64) std::array<std::uint8_t, 256> differences;
 };
 
-enum class Arithmetic : std::uint8_t { add, subtract, multiply };
+/// `scale` multiplies the left by `BinaryRow::right_scales`, and has no right.
+enum class Arithmetic : std::uint8_t { add, subtract, multiply, scale };
 
 /// Two feature maps and their result, all stored in one type, with scales that give no infinity.
 struct BinaryRow {
@@ -34,6 +35,11 @@ struct BinaryRow {
   Encoding left_encoding;
   Encoding right_encoding;
   Encoding result_encoding;
+  /// If set, these replace an input's scale. They repeat after `scale_period` elements.
+  const float* left_scales = nullptr;
+  const float* right_scales = nullptr;
+
+  static constexpr std::int64_t scale_period = 32;
 };
 
 /// Up to 16 bytes of an input pixel, and which of them each byte of a piece of a cell takes.

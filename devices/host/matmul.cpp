@@ -31,7 +31,7 @@ class FeatureProduct {
                                ? SumWidth::bits53
                                : sum_width(shape_.depth * largest_step(right_), left_, 0);
     for (int worker = 0; worker < workers.threads(); ++worker) {
-      packers_.push_back({{runs, multipliers_of(view, shape_.columns), left_.zero_point,
+      packers_.push_back({{runs, Requantization(view, shape_.columns), left_.zero_point,
                            std::vector(runs.size(), width)},
                           std::vector<std::int16_t>(2 * pairs),
                           std::vector<double>(right_.is_int16 ? shape_.rows : 0)});

@@ -7,6 +7,7 @@
 #include "devices/host/bands.h"
 #include "devices/host/kernels.h"
 #include "devices/host/table.h"
+#include "graph/ops/operand_scales.h"
 
 namespace npuscope::host {
 namespace {
@@ -33,26 +34,118 @@ void each_stretch(Workers& workers, const Tiled& tiled, const Body& body) {
                 });
 }
 
-/// Empty unless the op is plain arithmetic on two feature maps of the result's shape and type.
+/// An input's scales by channel, if it has any, in the order of the NPU's memory.
+class ChannelScales {
+ public:
+  ChannelScales(const OpView& view, std::size_t index) : tiled_(view.output()) {
+    const Floats scales = operand_scales(view.op, index);
+    for (std::int64_t i = 0; i < tiled_.blocks * period && !scales.empty(); ++i)
+      rows_.push_back(
+          scales[std::min(i / period * tiled_.tile + i % tiled_.tile, tiled_.channels - 1)]);
+  }
+
+  bool is_empty() const { return rows_.empty(); }
+  /// Those of a block, which is counted on through the images. Null if there are none.
+  const float* of_block(std::int64_t block) const {
+    return is_empty() ? nullptr : &rows_[block % tiled_.blocks * period];
+  }
+
+  /// Multiplies cells of a tensor with so many pixels.
+  void apply(float* values, std::int64_t first_cell, std::int64_t cells,
+             std::int64_t pixels) const {
+    for (std::int64_t cell = first_cell, end = 0; cell < first_cell + cells && !is_empty();
+         cell = end) {
+      end = std::min(first_cell + cells, (cell / pixels + 1) * pixels);
+      const float* scales = of_block(cell / pixels);
+      for (std::int64_t i = 0; i < (end - cell) * tiled_.tile; ++i)
+        *values++ *= scales[i & (period - 1)];
+    }
+  }
+
+ private:
+  static constexpr std::int64_t period = BinaryRow::scale_period;
+
+  Tiled tiled_;
+  Floats rows_;
+};
+
+/// Whether an input is a feature map of the result's shape and type, whose numbers cannot overflow.
+bool is_plain(const OpView& view, std::size_t i) {
+  return !view.is_constant(i) && view.shape(i) == view.output().shape &&
+         view.input(i).dtype == view.output().dtype && view.input(i).quantization->scale() < 1e12F;
+}
+
+/// Calls `body(first, count, block)` on stretches that each lie in one block of one image.
+template <typename Body>
+void each_block(Workers& workers, const Tiled& tiled, const Body& body) {
+  const std::int64_t plane = tiled.pixels * tiled.tile;
+  each_stretch(workers, tiled, [&](std::int64_t first, std::int64_t count) {
+    for (std::int64_t size = 0; count > 0; first += size, count -= size) {
+      size = std::min(count, plane - first % plane);
+      body(first, size, first / plane);
+    }
+  });
+}
+
+/// Empty unless the op is plain arithmetic on two plain inputs.
 Kernel make_plain_binary(const OpView& view, Workers& workers) {
   static const std::map<std::string_view, Arithmetic> kinds = {
       {"Add", Arithmetic::add}, {"Sub", Arithmetic::subtract}, {"Mul", Arithmetic::multiply}};
-  const auto is_plain = [&](std::size_t i) {
-    return !view.is_constant(i) && view.shape(i) == view.output().shape &&
-           view.input(i).dtype == view.output().dtype &&
-           view.input(i).quantization->scale() < 1e12F;
-  };
-  if (!kinds.contains(view.op.type) || !is_plain(0) || !is_plain(1)) return nullptr;
+  if (!kinds.contains(view.op.type) || !is_plain(view, 0) || !is_plain(view, 1)) return nullptr;
   return
       [&workers, &loops = map_loops(), tiled = Tiled(view.output()), kind = kinds.at(view.op.type),
        left = Encoding::of(view.input(0)), right = Encoding::of(view.input(1)),
-       result = Encoding::of(view.output())](const Operands& operands) {
-        each_stretch(workers, tiled, [&](std::int64_t first, std::int64_t count) {
+       result = Encoding::of(view.output()), left_scales = ChannelScales(view, 0),
+       right_scales = ChannelScales(view, 1)](const Operands& operands) {
+        const auto combine = [&](std::int64_t first, std::int64_t count, std::int64_t block = 0) {
           const std::int64_t at = first * result.bytes();
           loops.binary({kind, operands.inputs[0] + at, operands.inputs[1] + at,
-                        operands.outputs[0] + at, count, left, right, result});
-        });
+                        operands.outputs[0] + at, count, left, right, result,
+                        left_scales.of_block(block), right_scales.of_block(block)});
+        };
+        if (left_scales.is_empty() && right_scales.is_empty())
+          return each_stretch(workers, tiled, combine);
+        each_block(workers, tiled, combine);
       };
+}
+
+/// Empty unless the op multiplies a plain input by a number for each channel, as
+/// squeeze-and-excitation does.
+Kernel make_gate(const OpView& view, Workers& workers) {
+  const std::size_t map = is_plain(view, 0) ? 0 : 1;
+  const std::size_t gate = 1 - map;
+  Shape one_pixel = view.output().shape;
+  std::fill(one_pixel.begin() + view.output().layout.axis + 1, one_pixel.end(), 1);
+  if (view.op.type != "Mul" || !is_plain(view, map) || view.is_constant(gate) ||
+      view.shape(gate) != one_pixel || view.input(gate).quantization->scale() >= 1e12F) {
+    return nullptr;
+  }
+  const ChannelScales gate_scales(view, gate);
+  Encoding gates = Encoding::of(view.input(gate));
+  if (!gate_scales.is_empty()) gates.scale = 1;
+  return [&workers, &loops = map_loops(), tiled = Tiled(view.output()), map, gate, gates,
+          gate_scales, from = Encoding::of(view.input(map)), to = Encoding::of(view.output()),
+          scales = ChannelScales(view, map)](const Operands& operands) {
+    each_block(workers, tiled, [&](std::int64_t first, std::int64_t count, std::int64_t block) {
+      std::array<float, BinaryRow::scale_period> factors{};
+      dequantize_row(operands.inputs[gate] + block * tiled.tile * gates.bytes(), factors.data(),
+                     tiled.tile, gates);
+      gate_scales.apply(factors.data(), block, 1, 1);
+      for (std::int64_t i = tiled.tile; i < std::ssize(factors); ++i)
+        factors[i] = factors[i - tiled.tile];
+      const std::int64_t at = first * to.bytes();
+      loops.binary({Arithmetic::scale,
+                    operands.inputs[map] + at,
+                    nullptr,
+                    operands.outputs[0] + at,
+                    count,
+                    from,
+                    {},
+                    to,
+                    scales.of_block(block),
+                    factors.data()});
+    });
+  };
 }
 
 /// The offsets in a tensor of `part` for each place in `whole`, over the axes in [begin, end).
@@ -75,11 +168,12 @@ class Operand {
  public:
   /// A feature map that is broadcast takes the next floats after `staged`.
   Operand(const OpView& view, std::size_t index, std::int64_t& staged)
-      : index_(index), output_(view.output()), own_(output_) {
+      : index_(index), output_(view.output()), own_(output_), scales_(view, index) {
     const TensorType& whole = view.output();
     const Shape shape = with_rank(view.shape(index), whole.rank());
     const int axis = whole.layout.axis;
     if (!view.is_constant(index)) encoding_ = Encoding::of(view.input(index));
+    if (!scales_.is_empty()) encoding_->scale = 1;
     if (encoding_ && shape == whole.shape) return;
 
     own_ = encoding_ ? Tiled(view.input(index))
@@ -101,8 +195,9 @@ class Operand {
 
   /// Once a frame, before `load`.
   void stage(const Operands& operands, float* staging) const {
-    if (encoding_ && is_broadcast())
-      dequantize_row(operands.inputs[index_], staging + staged_at_, own_.count(), *encoding_);
+    if (!encoding_ || !is_broadcast()) return;
+    dequantize_row(operands.inputs[index_], staging + staged_at_, own_.count(), *encoding_);
+    scales_.apply(staging + staged_at_, 0, own_.count() / own_.tile, own_.pixels);
   }
 
   /// A cell is one pixel of one tile.
@@ -110,8 +205,9 @@ class Operand {
             std::int64_t cells, float* to) const {
     const std::int64_t tile = output_.tile;
     if (!is_broadcast()) {
-      return dequantize_row(operands.inputs[index_] + first_cell * tile * encoding_->bytes(), to,
-                            cells * tile, *encoding_);
+      dequantize_row(operands.inputs[index_] + first_cell * tile * encoding_->bytes(), to,
+                     cells * tile, *encoding_);
+      return scales_.apply(to, first_cell, cells, output_.pixels);
     }
     const float* values = encoding_ ? staging + staged_at_ : constant_.data();
     std::int64_t pixel = first_cell % output_.pixels;
@@ -132,6 +228,7 @@ class Operand {
   std::size_t index_;
   Tiled output_;
   Tiled own_;
+  ChannelScales scales_;
   std::optional<Encoding> encoding_;  ///< Empty for a constant.
   Floats constant_;
   std::int64_t staged_at_ = 0;
@@ -165,6 +262,7 @@ Kernel make_lookup(const OpView& view, Workers& workers) {
 
 Kernel make_binary(const OpView& view, Workers& workers) {
   if (Kernel plain = make_plain_binary(view, workers)) return plain;
+  if (Kernel gate = make_gate(view, workers)) return gate;
   static const std::map<std::string_view, Combine> combines = {
       {"Add", combine_with(std::plus<>())},
       {"Sub", combine_with(std::minus<>())},

@@ -43,7 +43,8 @@ void widen_as(const Band band, std::int16_t* to) {
   const auto padding = hn::Set(d, static_cast<std::int16_t>(band.encoding.zero_point));
   const auto pad = [&](std::int64_t pixels) HWY_ATTR {
     for (; pixels > 0; --pixels, to += band.pixel) {
-      for (std::size_t c = 0; c < Channels; c += hn::MaxLanes(d)) hn::StoreU(padding, d, to + c);
+      for (std::size_t c = 0; c < Channels; c += hn::MaxLanes(d))
+        hn::StoreU(band.padding == nullptr ? padding : hn::LoadU(d, band.padding + c), d, to + c);
     }
   };
   const BandAxis across = band.columns;
@@ -162,12 +163,12 @@ std::span<const Pixel> group_at(std::span<const Pixel> pixels, std::size_t first
 
 /// The whole groups of pixels of most 8-bit layers, whose sums never leave the registers. Gives how
 /// many pixels it did.
-template <typename Form>
+template <typename Form, bool Activates>
 HWY_NOINLINE std::size_t multiply_usual(const BlockProduct& product) {
   const FilterBlock filters = product.filters;
   const std::span<const Pixel> pixels = product.pixels;
   const std::int16_t* band = product.band;
-  const Finisher finisher(filters.rescale.multipliers, product.output);
+  const Finisher finisher(filters.rescale, product.output);
   if (!finisher.is_usual()) return 0;
   Prefetcher prefetcher(filters.next, std::ssize(pixels) / Form::most_pixels);
   std::size_t first = 0;
@@ -179,15 +180,15 @@ HWY_NOINLINE std::size_t multiply_usual(const BlockProduct& product) {
                              reinterpret_cast<const std::int16_t*>(filters.weights), band,
                              &pixels[first]);
 #pragma GCC unroll 8
-    for (int p = 0; p < Form::most_pixels; ++p)
-      finisher.store_usual(sums[p], pixels[first + p].result);
+    for (int p = 0; p < Form::most_pixels; p += 2)
+      finisher.store_usual<Activates>(&sums[p], &pixels[first + p]);
   }
   return first;
 }
 
 template <typename Form, typename Weight>
 void multiply_from(std::size_t first, const BlockProduct& product) {
-  const Finisher finisher(product.filters.rescale.multipliers, product.output);
+  const Finisher finisher(product.filters.rescale, product.output);
   const Block bias = load_block(product.filters.rescale.bias);
   HWY_ALIGN std::int32_t sums[Form::most_pixels * block_filters];
   for (; first < product.pixels.size(); first += Form::most_pixels) {
@@ -230,7 +231,7 @@ HWY_NOINLINE std::size_t multiply_40(std::size_t first, const BlockProduct& prod
   const FilterBlock filters = product.filters;
   const std::span<const Pixel> pixels = product.pixels;
   const std::int16_t* band = product.band;
-  const Finisher finisher(filters.rescale.multipliers, product.output);
+  const Finisher finisher(filters.rescale, product.output);
   Prefetcher prefetcher(first == 0 ? filters.next : filters.next.first(0),
                         std::ssize(pixels) / Pixels);
   for (; first + Pixels <= pixels.size(); first += Pixels) {
@@ -259,7 +260,7 @@ HWY_NOINLINE std::size_t multiply_40(std::size_t first, const BlockProduct& prod
 
 template <typename Form>
 void multiply_53(const BlockProduct& product) {
-  const Finisher finisher(product.filters.rescale.multipliers, product.output);
+  const Finisher finisher(product.filters.rescale, product.output);
   HWY_ALIGN std::int32_t high[Form::most_pixels * block_filters];
   HWY_ALIGN std::int32_t low[Form::most_pixels * block_filters];
   HWY_ALIGN double totals[Form::most_pixels * block_filters];
@@ -295,7 +296,9 @@ void multiply_with(const BlockProduct& product) {
     return;
   }
   if (product.filters.rescale.width == SumWidth::bits53) return multiply_53<Form>(product);
-  const std::size_t done = multiply_usual<Form>(product);
+  const std::size_t done = product.filters.rescale.curve == nullptr
+                               ? multiply_usual<Form, false>(product)
+                               : multiply_usual<Form, true>(product);
   if (done < product.pixels.size()) multiply_from<Form, std::int16_t>(done, product);
 }
 

@@ -31,6 +31,8 @@ struct Band {
   BandAxis rows;
   BandAxis columns;
   std::int64_t pixel = 0;
+  /// If set, what each channel is padded with, in place of the zero point. Up to 32 are read.
+  const std::int16_t* padding = nullptr;
 };
 
 /// What the loops may read and write after a band's last pixel.
@@ -58,7 +60,14 @@ struct Rescale {
   const std::int32_t* high_bias = nullptr;  ///< Without its last byte, modulo 2^32.
   const double* whole_bias = nullptr;
   const float* multipliers = nullptr;
+  const float* curve = nullptr;  ///< An activation's coefficients. Null if there is none.
+  int degree = 0;                ///< The coefficients of higher powers are all 0.
+  const float* gains = nullptr;
+  const std::int32_t* zero_points = nullptr;  ///< With an activation, these replace the output's.
 };
+
+/// What the loops may read after a curve's last coefficient.
+inline constexpr std::size_t curve_slack = 8;
 
 /// `ProductLoops::block_filters` filters that are computed together.
 struct FilterBlock {

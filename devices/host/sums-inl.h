@@ -171,20 +171,73 @@ HWY_INLINE void add_to_totals(const std::int32_t* sums, double factor, double* t
   }
 }
 
-/// The last step of a product: one float multiply, rounding, and the store.
+/// `Activation::at`, of the curve with those coefficients, in place. One vector's steps each wait
+/// for the last, so several go through them together.
+template <std::size_t Count>
+HWY_INLINE void activate(const float* curve, int degree, FloatVector (&t)[Count]) {
+  const FloatTag d;
+  const IntTag ints;
+  IntVector segments[Count];
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < Count; ++i) {
+    // The exponents of 1/8 to 1 end in 4 to 7, and those bits' complements are 3 to 0.
+    const auto size = hn::Min(hn::Add(hn::Abs(t[i]), hn::Set(d, 0.125F)), hn::Set(d, 1.0F));
+    segments[i] = hn::And(hn::Xor(hn::ShiftRight<23>(hn::BitCast(ints, size)),
+                                  hn::ShiftRight<31>(hn::BitCast(ints, t[i]))),
+                          hn::Set(ints, 7));
+  }
+  const auto coefficient = [&](std::int64_t power, IntVector segment) HWY_ATTR {
+    const float* row = curve + 8 * power;
+#if HWY_TARGET == HWY_SCALAR
+    return hn::Set(d, row[segment.raw]);
+#else
+    if constexpr (lanes >= 8)
+      return hn::TableLookupLanes(hn::LoadU(d, row), hn::IndicesFromVec(d, segment));
+    const auto index = hn::IndicesFromVec(d, hn::And(segment, hn::Set(ints, 3)));
+    return hn::IfThenElse(hn::RebindMask(d, hn::Lt(segment, hn::Set(ints, 4))),
+                          hn::TableLookupLanes(hn::LoadU(d, row), index),
+                          hn::TableLookupLanes(hn::LoadU(d, row + 4), index));
+#endif
+  };
+  FloatVector y[Count];
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < Count; ++i) y[i] = coefficient(degree, segments[i]);
+  for (int power = degree - 1; power >= 0; --power) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i)
+      y[i] = hn::Add(hn::Mul(y[i], t[i]), coefficient(power, segments[i]));
+  }
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < Count; ++i) t[i] = y[i];
+}
+
+/// The last step of a product: one float multiply, any activation, rounding, and the store.
 class Finisher {
  public:
-  HWY_INLINE Finisher(const float* multipliers, const Destination& output)
-      : left_(hn::LoadU(FloatTag(), multipliers)),
-        right_(hn::LoadU(FloatTag(), multipliers + lanes)),
+  HWY_INLINE Finisher(const Rescale& rescale, const Destination& output)
+      : left_(hn::LoadU(FloatTag(), rescale.multipliers)),
+        right_(hn::LoadU(FloatTag(), rescale.multipliers + lanes)),
+        curve_(rescale.curve),
+        degree_(rescale.degree),
+        gains_(rescale.gains),
+        zero_points_(rescale.zero_points),
         output_(output) {}
 
   /// Whether `store_usual` may be called.
   HWY_INLINE bool is_usual() const {
     return !output_.encoding.is_int16 && output_.channels == block_filters;
   }
-  HWY_INLINE void store_usual(Block sums, std::int64_t offset) const {
-    store_saturated(scaled(sums), reinterpret_cast<std::int8_t*>(output_.data) + offset);
+  /// For two pixels.
+  template <bool Activates>
+  HWY_INLINE void store_usual(const Block* sums, const Pixel* pixels) const {
+    const FloatTag d;
+    FloatVector values[] = {hn::ConvertTo(d, sums[0].left), hn::ConvertTo(d, sums[0].right),
+                            hn::ConvertTo(d, sums[1].left), hn::ConvertTo(d, sums[1].right)};
+    IntVector steps[4];
+    scale(values, Activates, steps);
+    auto* const to = reinterpret_cast<std::int8_t*>(output_.data);
+    store_saturated({steps[0], steps[1]}, to + pixels[0].result);
+    store_saturated({steps[2], steps[3]}, to + pixels[1].result);
   }
 
   HWY_INLINE void store(Block sums, std::int64_t offset) const { put(scaled(sums), offset); }
@@ -217,9 +270,28 @@ class Finisher {
 #endif
   }
 
+  /// The vectors are the left and right of each pixel by turns.
+  template <std::size_t Count>
+  HWY_INLINE void scale(FloatVector (&values)[Count], bool activates,
+                        IntVector (&steps)[Count]) const {
+    const FloatTag d;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i)
+      values[i] = hn::Mul(values[i], i % 2 == 0 ? left_ : right_);
+    if (activates) activate(curve_, degree_, values);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i) {
+      const std::size_t at = i % 2 * lanes;
+      steps[i] = activates ? rounded(d, hn::Mul(values[i], hn::LoadU(d, gains_ + at)),
+                                     hn::LoadU(IntTag(), zero_points_ + at))
+                           : rounded(d, values[i], output_.encoding.zero_point);
+    }
+  }
   HWY_INLINE Block scaled(FloatVector left, FloatVector right) const {
-    return {rounded(FloatTag(), hn::Mul(left, left_), output_.encoding.zero_point),
-            rounded(FloatTag(), hn::Mul(right, right_), output_.encoding.zero_point)};
+    FloatVector values[] = {left, right};
+    IntVector steps[2];
+    scale(values, curve_ != nullptr, steps);
+    return {steps[0], steps[1]};
   }
   HWY_INLINE Block scaled(Block sums) const {
     return scaled(hn::ConvertTo(FloatTag(), sums.left), hn::ConvertTo(FloatTag(), sums.right));
@@ -245,6 +317,10 @@ class Finisher {
 
   FloatVector left_;
   FloatVector right_;
+  const float* curve_;
+  int degree_;
+  const float* gains_;
+  const std::int32_t* zero_points_;
   Destination output_;
 };
 

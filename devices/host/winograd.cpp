@@ -212,7 +212,7 @@ class Winograd {
       wide = wide || sum_width(total, input, digits.constants.bias[f]) != SumWidth::bits32;
     }
     const std::size_t blocks = ceil_div(digits.filters, product_loops().block_filters);
-    Rescales rescales(digits.constants.multipliers,
+    Rescales rescales(digits.constants.requantization,
                       std::vector(blocks, wide ? SumWidth::bits53 : SumWidth::bits32));
     const std::int64_t zero_point = input.zero_point - (digits.is_split ? 128 : 0);
     for (std::int64_t f = 0; f < digits.filters; ++f)

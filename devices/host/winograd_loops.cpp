@@ -334,7 +334,7 @@ HWY_INLINE void untransform(const std::int32_t* sums, std::int64_t stride, std::
 template <int Side>
 void multiply_as(const WinogradProduct& product) {
   constexpr std::int64_t totals_stride = std::int64_t{Side} * Side * block_filters;
-  const Finisher finisher(product.rescale.multipliers, product.output);
+  const Finisher finisher(product.rescale, product.output);
   const std::span<const Square> squares = product.points.squares;
   const auto each_pixel = [row = product.result_row, column = product.result_column](
                               const Square square, const auto& visit) HWY_ATTR {

@@ -1,10 +1,13 @@
 #include "devices/socket/device.h"
 
 #include "devices/axi/settings.h"
+#include "devices/host/simulating_cpu.h"
 #include "devices/socket/model.h"
 #include "devices/socket/program.h"
 #include "devices/url_options.h"
 #include "graph/files.h"
+#include "graph/npu.h"
+#include "runtime/session_runner.h"
 
 namespace npuscope::remote {
 namespace {
@@ -35,7 +38,7 @@ class SocketModelDevice final : public ModelDevice {
   std::shared_ptr<Link> link_;
 };
 
-class SocketDevice final : public Device {
+class SocketDevice final : public PartialDevice {
  public:
   SocketDevice(std::string url, std::shared_ptr<Link> link, bool keeps_cpu_ops)
       : url_(std::move(url)), keeps_cpu_ops_(keeps_cpu_ops), link_(std::move(link)) {}
@@ -43,8 +46,14 @@ class SocketDevice final : public Device {
   DeviceInfo info() const override { return info_of(*link_, url_); }
 
   /// An op that the board lacks is refused by the agent, with the reason, when it is prepared.
+  /// But one that is too old to read the op is not sent it.
   bool can_run(const Network&, const Op& op) const override {
+    if (!link_->board().runs_activations && needs_extensions(op)) return false;
     return op.kind == OpKind::hard || op.kind == OpKind::fpga || !keeps_cpu_ops_;
+  }
+
+  std::shared_ptr<Device> make_cpu() const override {
+    return link_->board().runs_activations ? nullptr : host::make_simulating_cpu();
   }
 
   std::shared_ptr<Buffer> allocate(std::size_t size_bytes) override {

@@ -20,6 +20,6 @@ target_link_libraries(npuscope_onnx_messages PUBLIC protobuf::libprotobuf-lite)
 npuscope_library(onnx
   SOURCES axis_names.cpp convert_math.cpp convert_quantized.cpp convert_shape.cpp model_file.cpp node.cpp reader.cpp
           tensors.cpp
-          export.cpp export_functions.cpp export_graph.cpp
+          export.cpp export_functions.cpp export_graph.cpp export_nodes.cpp
   PUBLIC npuscope::graph
   PRIVATE npuscope_onnx_messages)

@@ -2,16 +2,18 @@
 // pattern that providers fuse.
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "graph/constants.h"
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/npu.h"
 #include "graph/numbers.h"
-#include "graph/onnx/export_functions.h"
-#include "graph/onnx/export_graph.h"
+#include "graph/onnx/export_nodes.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/resampling.h"
 #include "graph/ops/selection.h"
 #include "graph/ops/window.h"
@@ -47,19 +49,6 @@ std::vector<MovedAttribute> moved_attributes(const std::string& type) {
   return found == table.end() ? std::vector<MovedAttribute>() : found->second;
 }
 
-std::int64_t least_opset(std::string_view type) {
-  if (type == "RMSNormalization") return 23;
-  constexpr std::array newer = {"AffineGrid", "Gelu", "GridSample", "GroupNormalization"};
-  return std::ranges::count(newer, type) > 0 ? 21 : 19;
-}
-
-/// Feature maps are exported unsigned, which more providers fuse.
-TensorType as_unsigned(TensorType type) {
-  type.quantization->zero_point -= static_cast<std::int32_t>(integer_range(type.dtype).min);
-  type.dtype = type.dtype == DType::int8 ? DType::uint8 : DType::uint16;
-  return type;
-}
-
 /// An op on its way to becoming a node. Its inputs are in float, if they were quantized.
 struct Draft {
   OpView view;
@@ -68,15 +57,18 @@ struct Draft {
   Attributes attributes;
 };
 
-class Exporter {
+class Exporter : NodeWriter {
  public:
   explicit Exporter(const Network& network)
-      : network_(network),
-        graph_(network.name),
+      : NodeWriter(network.name),
+        network_(network),
         stored_(network.values.size()),
-        reals_(network.values.size()) {}
+        reals_(network.values.size()),
+        uses_(network),
+        is_signed_(network.tags.contains(symmetric_tag) && is_symmetric(network)) {}
 
   std::string run() {
+    if (network_.tags.contains(per_tensor_tag)) even_out_weight_scales();
     name_ports();
     for (const Op& op : network_.ops) {
       name_ = op.name.empty() ? op.type : op.name;
@@ -86,12 +78,51 @@ class Exporter {
       if (stored(id) != name) graph_.add_node("Identity", name, {stored(id)}, {name});
       graph_.add_output(name, network_.type(id));
     }
+    if (fused_count_ > 0) {
+      warnings_.push_back(
+          fmt::format("in {} of the layers nothing is rounded before the activation; for a "
+                      "provider that needs a "
+                      "QuantizeLinear after every product, set imodel.fuse_activations=false",
+                      fused_count_));
+    }
     return graph_.bytes();
   }
 
   const Strings& warnings() const { return warnings_; }
 
  private:
+  /// Feature maps are exported unsigned, which more providers fuse, unless they were to be
+  /// symmetric.
+  TensorType exported(TensorType type) const {
+    if (is_signed_) return type;
+    type.quantization->zero_point -= static_cast<std::int32_t>(integer_range(type.dtype).min);
+    type.dtype = type.dtype == DType::int8 ? DType::uint8 : DType::uint16;
+    return type;
+  }
+
+  /// An 8-bit product's result that has 16 bits only on its way to the CPU stays in float, so that
+  /// an 8-bit model needs no 16-bit type.
+  bool stays_in_float(const OpView& view) const {
+    return class_of(view.op) == OpClass::product && view.output().dtype == DType::int16 &&
+           !is_int16_product(view) &&
+           std::ranges::all_of(uses_.consumers(view.op.outputs[0]), [&](int reader) {
+             return network_.ops[reader].type == "Dequantize";
+           });
+  }
+
+  /// Gives the weights before an activation their largest scale, and leaves the rest to a Mul.
+  void even_out_weight_scales() {
+    for (const Op& op : network_.ops) {
+      if (!has_activation(op) || uses_.only_consumer(op.inputs[1]) == Uses::none) continue;
+      Floats& scales = network_.value(op.inputs[1]).type.quantization->scales;
+      const Floats own = std::exchange(scales, {std::ranges::max(scales)});
+      const std::int64_t filters = op.type == "MatMul" ? network_.type(op.outputs[0]).shape.back()
+                                                       : network_.type(op.outputs[0]).shape[1];
+      for (std::int64_t f = 0; f < filters; ++f)
+        filter_factors_[op.id].push_back(own[f % own.size()] / scales[0]);
+    }
+  }
+
   void name_ports() {
     for (const auto* list : {&network_.inputs(), &network_.outputs()}) {
       for (const ValueId id : *list)
@@ -141,7 +172,7 @@ class Exporter {
   }
 
   void quantize(const std::string& from, ValueId to) {
-    convert("QuantizeLinear", from, stored(to), as_unsigned(network_.type(to)));
+    convert("QuantizeLinear", from, stored(to), exported(network_.type(to)));
   }
 
   std::string dequantized(const std::string& from, const TensorType& type) {
@@ -165,6 +196,8 @@ class Exporter {
         scales[i] *= 2;
       }
     }
+    if (weights.size() == 1 && std::ranges::count(scales, scales[0]) == std::ssize(scales))
+      scales.resize(1);
     const TensorType type{DType::int32, bias.type.shape, {}, {{scales}}};
     return dequantized(graph_.add_constant(bias.name + "_quantized", type.dtype, type.shape,
                                            make_constant(type.dtype, numbers).bytes()),
@@ -175,17 +208,9 @@ class Exporter {
     const Value& value = network_.value(id);
     if (!value.type.quantization) return stored(id);
     if (reals_[id].empty()) {
-      reals_[id] = dequantized(stored(id), value.constant ? value.type : as_unsigned(value.type));
+      reals_[id] = dequantized(stored(id), value.constant ? value.type : exported(value.type));
     }
     return reals_[id];
-  }
-
-  /// A node that does part of the current op's work.
-  std::string emit(const std::string& type, Strings inputs, const Attributes& attributes = {}) {
-    std::string result = graph_.new_name(name_ + "_" + type);
-    graph_.need_opset(least_opset(type));
-    graph_.add_node(type, name_, std::move(inputs), {result}, attributes);
-    return result;
   }
 
   std::string list(const Ints& values) {
@@ -196,25 +221,33 @@ class Exporter {
   std::string rounded(const std::string& from, const TensorType& type) {
     if (!type.quantization) return from;
     const std::string to = graph_.new_name(from + "_quantized");
-    convert("QuantizeLinear", from, to, as_unsigned(type));
-    return dequantized(to, as_unsigned(type));
+    convert("QuantizeLinear", from, to, exported(type));
+    return dequantized(to, exported(type));
   }
 
   void add(const OpView& view) {
     const Op& op = view.op;
     require(op.kind == OpKind::cpu, "ONNX has no such op");
     if (op.type == "Quantize") return quantize(real(op.inputs[0]), op.outputs[0]);
+    if (op.type == "Dequantize" && stored_[op.inputs[0]].empty())
+      return graph_.add_node("Identity", name_, {reals_[op.inputs[0]]}, {stored(op.outputs[0])});
     if (op.type == "Dequantize")
       return convert("DequantizeLinear", stored(op.inputs[0]), stored(op.outputs[0]),
-                     as_unsigned(view.input(0)));
+                     exported(view.input(0)));
     if (op.type == "Lookup") return add_lookup(view);
 
     Draft draft{view, op.type, {}, op.attributes};
+    for (const std::string_view name : Activation::attributes)
+      draft.attributes.erase(std::string(name));
     for (const ValueId id : op.inputs) {
       const bool is_bias = draft.inputs.size() == 2 && class_of(op) == OpClass::product &&
                            view.output().quantization;
       draft.inputs.push_back(id == no_value ? "" : is_bias ? real_bias(view) : real(id));
     }
+    if (draft.attributes.erase(input_zero_points) > 0)
+      draft.inputs[0] = shifted("Sub", draft.inputs[0], op.get_ints(input_zero_points),
+                                view.input(0), view.rank() - 1);
+    if (has_operand_scales(op)) adapt_operand_scales(draft);
     static const std::map<std::string_view, void (Exporter::*)(Draft&)> adapters = {
         {"AveragePool", &Exporter::adapt_pool},
         {"Concat", &Exporter::adapt_concat},
@@ -274,30 +307,61 @@ class Exporter {
     while (results.size() < needed) results.push_back(graph_.new_name(name_ + "_unused"));
     graph_.need_opset(least_opset(draft.type));
     graph_.add_node(draft.type, name_, draft.inputs, results, draft.attributes);
+    if (const std::optional<Activation> activation = Activation::of(draft.view.op))
+      results[0] = add_activation(draft.view, *activation, results[0]);
+    if (draft.view.output().quantization && stays_in_float(draft.view)) {
+      reals_[ids[0]] = results[0];
+      return;
+    }
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (draft.view.output(i).quantization) quantize(results[i], ids[i]);
     }
   }
 
+  std::string add_activation(const OpView& view, const Activation& activation,
+                             const std::string& sums) {
+    ++fused_count_;
+    const int from_end = view.op.type == "MatMul" ? 1 : view.output().rank() - 1;
+    const std::string x = by_channel("Mul", sums, filter_factors_[view.op.id], from_end);
+    const std::optional<std::vector<FunctionStep>> steps = recognize_curve(activation);
+    if (!steps)
+      warnings_.push_back(fmt::format("{} has no usual activation, so its curve is spelled out",
+                                      describe(view.op)));
+    const std::string y = steps ? add_steps(*steps, x) : add_curve(activation, x);
+    return shifted("Add", by_channel("Mul", y, activation.factors, from_end),
+                   activation.zero_points, view.output(), from_end);
+  }
+
+  void adapt_operand_scales(Draft& draft) {
+    const OpView& view = draft.view;
+    for (const char* name : operand_scale_attributes) draft.attributes.erase(name);
+    for (std::size_t i = 0; i < 2; ++i) {
+      Floats factors = operand_scales(view.op, i);
+      for (float& factor : factors) {
+        // The one that gives back the very scale.
+        const float own = view.input(i).quantization->scale();
+        const float scale = std::exchange(factor, factor / own);
+        if (factor * own != scale)
+          factor = std::nextafter(factor, factor * own < scale ? 2 * factor : 0);
+      }
+      draft.inputs[i] = by_channel("Mul", draft.inputs[i], factors,
+                                   view.output().rank() - operand_scale_axis(view.op));
+    }
+  }
+
   void add_lookup(const OpView& view) {
     const Op& op = view.op;
-    if (const auto steps = recognize_table(view)) {
-      std::string result = real(op.inputs[0]);
-      for (const FunctionStep& step : *steps) {
-        Strings inputs = {result};
-        if (step.takes_argument) inputs.push_back(real(op.inputs[0]));
-        for (const float scalar : step.scalars)
-          inputs.push_back(graph_.add_constant(name_ + "_scalar", {}, Floats{scalar}));
-        result = emit(step.type, inputs, step.attributes);
-      }
-      return quantize(result, op.outputs[0]);
-    }
+    if (const auto steps = recognize_table(view))
+      return quantize(add_steps(*steps, real(op.inputs[0])), op.outputs[0]);
     warnings_.push_back(fmt::format(
         "{} is no usual activation, and is exported as a Gather from its table", describe(op)));
     const Value& table = network_.value(op.inputs[1]);
-    const DType dtype = as_unsigned(view.output()).dtype;
+    const DType dtype = exported(view.output()).dtype;
     Ints entries = ints_of(table);
-    for (std::int64_t& entry : entries) entry -= integer_range(table.type.dtype).min;
+    for (std::int64_t& entry : entries)
+      entry -= is_signed_ ? 0 : integer_range(table.type.dtype).min;
+    // A negative index counts from the end.
+    if (is_signed_) std::ranges::rotate(entries, entries.begin() + std::ssize(entries) / 2);
     const Strings inputs = {graph_.add_constant(table.name, dtype, table.type.shape,
                                                 make_constant(dtype, entries).bytes()),
                             emit("Cast", {stored(op.inputs[0])}, {{"to", code_of(DType::int32)}})};
@@ -306,7 +370,9 @@ class Exporter {
 
   /// Ends the draft so far, and makes it the Reshape of that to the op's output.
   void then_reshape(Draft& draft) {
-    draft.inputs = {rounded(emit(draft.type, draft.inputs, draft.attributes), draft.view.output())};
+    draft.inputs = {emit(draft.type, draft.inputs, draft.attributes)};
+    if (!has_activation(draft.view.op) && !stays_in_float(draft.view))
+      draft.inputs = {rounded(draft.inputs[0], draft.view.output())};
     draft.type = "Reshape";
     draft.attributes = {{"shape", draft.view.output().shape}};
     adapt_reshape(draft);
@@ -440,11 +506,13 @@ class Exporter {
     if (element_count(draft.view.shape()) == 0) draft.attributes["allowzero"] = std::int64_t{1};
   }
 
-  const Network& network_;
-  GraphWriter graph_;
-  std::string name_;  ///< The current op's.
-  Strings stored_;    ///< By ValueId, as is the next.
+  Network network_;
+  std::map<int, Floats> filter_factors_;  ///< By op id: what `even_out_weight_scales` took out.
+  Strings stored_;                        ///< By ValueId, as is the next.
   Strings reals_;
+  Uses uses_;
+  bool is_signed_;
+  int fused_count_ = 0;
   /// The names of each scale and zero point.
   std::map<std::tuple<DType, std::int32_t, Floats>, Strings> grids_;
   std::vector<std::pair<std::string, ValueId>> outputs_;

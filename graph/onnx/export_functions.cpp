@@ -53,6 +53,10 @@ std::vector<Candidate> plain_candidates() {
   };
 }
 
+Candidate leaky_relu(float leak) {
+  return {{{"LeakyRelu", {}, {{"alpha", leak}}}}, [=](float x) { return x < 0 ? leak * x : x; }};
+}
+
 class Table {
  public:
   explicit Table(const OpView& view)
@@ -89,8 +93,7 @@ class Table {
       const float factor = rounded(whole.xy / whole.xx, digits);
       const float a = rounded(slope, digits);
       const float b = rounded((whole.y - a * whole.x) / whole.count, digits);
-      all.insert(all.end(), {{{{"LeakyRelu", {}, {{"alpha", leak}}}},
-                              [=](float x) { return x < 0 ? leak * x : x; }},
+      all.insert(all.end(), {leaky_relu(leak),
                              {{{"Mul", {factor}}}, [=](float x) { return x * factor; }},
                              {{{"Mul", {a}}, {"Add", {b}}}, [=](float x) { return x * a + b; }}});
     }
@@ -154,6 +157,25 @@ std::optional<std::vector<FunctionStep>> recognize_table(const OpView& lookup) {
       fewest = *misses;
       best = candidate.steps;
     }
+  }
+  return best;
+}
+
+std::optional<std::vector<FunctionStep>> recognize_curve(const Activation& activation) {
+  const auto curve = [&](float x) { return activation.at(x * activation.scale); };
+  std::vector<Candidate> candidates = plain_candidates();
+  candidates.push_back(leaky_relu(-curve(-1)));
+  std::optional<Steps> best;
+  float least_error = std::fabs(curve(2) - curve(-2)) / 200;
+  for (const Candidate& candidate : candidates) {
+    float error = 0;
+    for (int i = -256; i <= 256; ++i) {
+      const float x = static_cast<float>(i * std::abs(i)) / 1024;
+      error = std::max(error, std::fabs(candidate.at(x) - curve(x)));
+    }
+    if (error >= least_error) continue;
+    least_error = error;
+    best = candidate.steps;
   }
   return best;
 }

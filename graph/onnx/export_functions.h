@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/builder.h"
-#include "graph/ops/schema.h"
+#include "graph/ops/activation.h"
 
 namespace npuscope::onnx {
 
@@ -20,5 +20,7 @@ struct FunctionStep {
 /// The ops that give a Lookup's table, if it is a usual activation: no entry is off by more than
 /// one step, and hardly any by one. There are none for a table that only changes the scale.
 std::optional<std::vector<FunctionStep>> recognize_table(const OpView& lookup);
+/// The same for a product's activation, without its factors.
+std::optional<std::vector<FunctionStep>> recognize_curve(const Activation& activation);
 
 }  // namespace npuscope::onnx

@@ -6,6 +6,8 @@
 #include "graph/errors.h"
 #include "graph/icraft/description.h"
 #include "graph/limits.h"
+#include "graph/ops/activation.h"
+#include "graph/ops/operand_scales.h"
 
 namespace npuscope {
 
@@ -33,6 +35,22 @@ void OpView::require_rank(std::size_t index, int min_rank, int max_rank) const {
   fail("input {} has the shape {}, but needs at {} {} dimensions", index, to_string(shape(index)),
        rank(index) < min_rank ? "least" : "most", rank(index) < min_rank ? min_rank : max_rank);
 }
+
+namespace {
+
+/// Some attributes are only for ops that are quantized.
+bool is_extension(const OpView& view, const OpSchema& schema, std::string_view attribute) {
+  if (view.op.inputs.size() < 2 || !view.op.has_input(0) || !view.op.has_input(1) ||
+      (!view.input(0).quantization && !view.input(1).quantization))
+    return false;
+  if (schema.op_class == OpClass::product)
+    return view.is_constant(1) && (attribute == input_zero_points ||
+                                   std::ranges::count(Activation::attributes, attribute) > 0);
+  return schema.op_class == OpClass::elementwise &&
+         std::ranges::count(operand_scale_attributes, attribute) > 0;
+}
+
+}  // namespace
 
 const OpSchema* find_schema(std::string_view type) {
   static const auto table = [] {
@@ -63,8 +81,9 @@ Types infer_types(const Network& network, const Op& op) {
       schema->max_inputs == OpSchema::any_count ? std::max(count, 1) : schema->min_inputs;
   for (int i = 0; i < needed; ++i) require(op.has_input(i), "input {} is missing", i);
   for (const auto& [name, value] : op.attributes) {
-    require(std::ranges::count(schema->attributes, name) > 0, "attribute '{}' is not supported",
-            name);
+    require(std::ranges::count(schema->attributes, name) > 0 ||
+                is_extension({network, op}, *schema, name),
+            "attribute '{}' is not supported", name);
   }
   Types types = schema->infer({network, op});
   for (const TensorType& type : types) check_tensor_limits(type);

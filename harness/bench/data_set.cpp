@@ -14,6 +14,7 @@
 #include "harness/bench/data_formats.h"
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
+#include "harness/vision/video.h"
 
 namespace npuscope {
 namespace {
@@ -216,6 +217,23 @@ bool is_data_set(const fs::path& path) {
   return std::ranges::none_of(list_folder(path), [](const fs::path& file) {
     return is_image_file(file) || is_tensor_file(file);
   });
+}
+
+bool lacks_labels(const fs::path& path) {
+  if (!path_exists(path) || is_data_set(path)) return false;
+  if (is_image_file(path) || is_tensor_file(path) || is_video_file(path)) return true;
+  if (!is_directory_path(path)) {
+    return std::ranges::all_of(read_lines(path), [&](const TextLine& line) {
+      return line.text.starts_with('#') ||
+             path_exists(path.parent_path() / to_user_path(line.text));
+    });
+  }
+  const auto is_beside = [&](std::string_view name) {
+    return is_directory_path(beside_images(path, name).value_or(""));
+  };
+  return !path_exists(path / "data.yaml") &&
+         std::ranges::none_of(list_folder(path), is_directory_path) &&
+         std::ranges::none_of(mask_folders, is_beside);
 }
 
 std::vector<int> match_classes(const DataSet& data, const Strings& names, std::int64_t class_count,

@@ -56,6 +56,9 @@ struct DataSetOptions {
 DataSet open_data_set(const std::filesystem::path& path, const DataSetOptions& options = {});
 /// Whether `path` has a form that only a labelled data set has.
 bool is_data_set(const std::filesystem::path& path);
+/// Whether `path` is plainly inputs alone: a file, or a list or folder with no labels or masks
+/// beside it.
+bool lacks_labels(const std::filesystem::path& path);
 
 /// The network's class for each of the data's, or -1 for one that no example has and the network
 /// lacks. `names` are the lines of the network's file of class names, if it has one.

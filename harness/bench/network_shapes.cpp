@@ -44,7 +44,8 @@ ProductShape product_of(const OpView& view) {
 }
 
 std::int64_t vector_steps_of(const OpView& view) {
-  if (class_of(view.op) == OpClass::product) return 0;
+  // An activation takes a step for each result, as a table does.
+  if (class_of(view.op) == OpClass::product && !view.op.has("activation")) return 0;
   std::int64_t steps = 0;
   for (const ValueId id : view.op.outputs) steps += element_count(view.network.type(id).shape);
   if (view.op.type == "MaxPool" || view.op.type == "AveragePool") {
@@ -67,11 +68,8 @@ Phase phase_of(const Op& op) {
 LayerShape layer_of(const Network& network, const Op& op) {
   const std::span<const Op> parts = op.body.empty() ? std::span(&op, 1) : std::span(op.body);
   const OpView first{network, parts.front()};
-  LayerShape layer{op.id, "", op.name, phase_of(op), product_of(first)};
-  for (const Op& part : parts) {
-    layer.type += (layer.type.empty() ? "" : "+") + part.type;
-    layer.vector_steps += vector_steps_of({network, part});
-  }
+  LayerShape layer{op.id, parts_label(op), op.name, phase_of(op), product_of(first)};
+  for (const Op& part : parts) layer.vector_steps += vector_steps_of({network, part});
   for (const auto* ids : {&op.inputs, &op.outputs}) {
     for (const ValueId id : *ids) layer.streamed_bytes += bytes_of(network, id);
   }

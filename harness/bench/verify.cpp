@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "graph/builder.h"
 #include "graph/counted.h"
@@ -13,7 +14,6 @@
 #include "graph/ops/selection.h"
 #include "graph/subnetwork.h"
 #include "npuscope/runtime/packing.h"
-#include "npuscope/runtime/session.h"
 
 namespace npuscope {
 namespace {
@@ -75,7 +75,8 @@ class Forms {
       const TensorType& type = network_.type(form);
       const bool same_op = producer(form).id == other.producer(id).id;
       if (type.shape != wanted.type.shape || (wanted.name.empty() && !same_op)) continue;
-      const int score = 8 * (is_rounded_[form] == other.is_rounded_[id]) +
+      const int score = 16 * (is_rounded_[form] == other.is_rounded_[id]) +
+                        8 * (network_.value(form).equalization == wanted.equalization) +
                         4 * (type.quantization == wanted.type.quantization) +
                         2 * (type == wanted.type) + same_op;
       if (score > best_score) best = form;
@@ -128,6 +129,28 @@ class Forms {
   std::multimap<std::string, ValueId> named_;
 };
 
+/// A dense tensor that is equalized as the value `from`, equalized as `to` instead.
+Tensor refactored(const Tensor& dense, const Value& from, const Value& to) {
+  if (from.equalization == to.equalization || dense.type().dtype != DType::float32) return dense;
+  Tensor result = dense.clone();
+  for (const Value* side : {&from, &to}) {
+    const auto& [axis, factors, zero_points] = side->equalization;
+    if (factors.empty()) continue;
+    const AxisSplit split = split_at(dense.type().shape, axis);
+    const std::optional<Quantization>& grid = side->type.quantization;
+    for (std::int64_t row = 0; row < split.outer * split.size; ++row) {
+      const float factor = factors[row % split.size];
+      const float shift = zero_points.empty() ? 0
+                                              : (static_cast<float>(zero_points[row % split.size]) -
+                                                 static_cast<float>(grid->zero_point)) *
+                                                    grid->scale();
+      for (float& x : result.values<float>().subspan(row * split.inner, split.inner))
+        x = side == &from ? (x - shift) * factor : x / factor + shift;
+    }
+  }
+  return result;
+}
+
 /// What lies beyond a list's count is left over from earlier, and means nothing.
 void clear_unused_rows(Tensor& rows, const Tensor& count) {
   const Shape& shape = rows.type().shape;
@@ -179,10 +202,43 @@ Verifier::Verifier(Side reference, Side candidate, int threads)
       threads_(threads),
       matches_(candidate_.network.values.size()) {
   match_values();
-  reference_values_ = run(reference_);
-  candidate_values_ = run(candidate_);
+}
 
+void Verifier::add_frame(std::string name, const std::vector<Tensor>& reference_inputs,
+                         const std::vector<Tensor>& candidate_inputs) {
+  Values theirs = run(reference_, reference_session_, reference_inputs);
+  // A board may have room for only one of the two.
+  if (reference_.device == candidate_.device && !reference_.device->info().is_simulator)
+    reference_session_.reset();
+  Values ours = run(candidate_, candidate_session_, candidate_inputs);
+  if (!reference_session_) candidate_session_.reset();
+  std::vector<ValueCheck> checks;
+  const auto swap_with_worst = [&] {
+    reference_values_.swap(theirs);
+    candidate_values_.swap(ours);
+    checks_.swap(checks);
+  };
+  swap_with_worst();
+  compare_values();
+
+  FrameCheck& frame = frames_.emplace_back(FrameCheck{std::move(name)});
+  for (const ValueCheck& check : checks_) {
+    if (check.differs && !frame.first_difference) frame.first_difference = check.op_index;
+    if (std::ranges::count(candidate_.network.outputs(), check.value) > 0 &&
+        (!frame.worst_output || check.accumulated.cosine < frame.worst_output->cosine)) {
+      frame.worst_output = check.accumulated;
+    }
+  }
+  const auto goodness = [](const FrameCheck& one) {
+    return one.first_difference ? -infinity : one.worst_output.value_or(Difference()).cosine;
+  };
+  if (frames_.size() > 1 && goodness(frame) >= goodness(worst_frame())) return swap_with_worst();
+  worst_frame_ = frames_.size() - 1;
+}
+
+void Verifier::compare_values() {
   const Network& network = candidate_.network;
+  unmatched_count_ = 0;
   bool in_any_order = false;
   for (std::size_t index = 1; index < network.ops.size(); ++index) {
     const Op& op = network.ops[index];
@@ -203,13 +259,16 @@ Verifier::Verifier(Side reference, Side candidate, int threads)
           reference_.network.name, network.name);
 }
 
-Verifier::Values Verifier::run(const Side& side) const {
+Verifier::Values Verifier::run(const Side& side, std::optional<Session>& session,
+                               const std::vector<Tensor>& inputs) {
   const Network& network = side.network;
-  Values values(network.values.size());
-  const auto keep = [&](ValueId id, std::span<const std::byte> bytes) {
-    std::ranges::copy(bytes, values[id].emplace(network.type(id)).bytes().begin());
+  const auto keep = [this, &network](ValueId id, std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, observed_[id].emplace(network.type(id)).bytes().begin());
   };
-  Session(network, {side.device}, {.threads = threads_, .observer = keep}).forward(side.inputs);
+  if (!session) session = Session(network, {side.device}, {.threads = threads_, .observer = keep});
+  observed_ = Values(network.values.size());
+  session->forward(inputs);
+  Values values = std::exchange(observed_, {});
   for (const Op& op : network.ops) {
     for (std::size_t i = 0; i < op.outputs.size(); ++i) {
       if (const ValueId count = count_of_rows(network, op, i); count != no_value)
@@ -252,7 +311,11 @@ void Verifier::match_values() {
           continue;
         }
       }
-      if (type.quantization && type.quantization != other.quantization) are_alike = false;
+      if (type.quantization &&
+          (type.quantization != other.quantization ||
+           ours.value(id).equalization != theirs.value(match.value).equalization)) {
+        are_alike = false;
+      }
       matches_[id] = std::move(match);
     }
   }
@@ -262,7 +325,10 @@ void Verifier::match_values() {
 Tensor Verifier::reference_for(ValueId id) const {
   const Match& match = matches_[id];
   const Tensor& stored = *reference_values_[match.value];
-  if (!match.stored_as) return unpack(stored);
+  if (!match.stored_as) {
+    return refactored(unpack(stored), reference_.network.value(match.value),
+                      candidate_.network.value(id));
+  }
   // The NPU's integers are signed, so a model's unsigned ones are shifted.
   const Quantization& grid = *match.stored_as->quantization;
   const auto zero = static_cast<float>(grid.zero_point + integer_range(stored.type().dtype).min -
@@ -272,16 +338,20 @@ Tensor Verifier::reference_for(ValueId id) const {
   return make_tensor({DType::float32, stored.type().shape}, reals);
 }
 
+Tensor Verifier::in_model_units(ValueId id, const Tensor& dense) const {
+  return refactored(dense, candidate_.network.value(id), {});
+}
+
 Tensor Verifier::expected(const ValueCheck& check) const {
   const std::optional<Range>& range = matches_[check.value].saturates_to;
-  if (!range) return reference_for(check.value);
+  if (!range) return in_model_units(check.value, reference_for(check.value));
   Tensor clamped = reference_for(check.value).clone();
   for (float& value : clamped.values<float>()) value = std::clamp(value, range->min, range->max);
-  return clamped;
+  return in_model_units(check.value, clamped);
 }
 
 Tensor Verifier::actual(const ValueCheck& check) const {
-  return unpack(*candidate_values_[check.value]);
+  return in_model_units(check.value, unpack(*candidate_values_[check.value]));
 }
 
 bool Verifier::is_fault(const Difference& found, bool in_any_order) const {
@@ -295,7 +365,7 @@ std::optional<Difference> Verifier::follow_error(ValueId id, const Tensor& resul
   const Network& network = reference_.network;
   const ValueId changed = matches_[id].value;
   Values values = reference_values_;
-  values[changed] = pack(result, network.type(changed));
+  values[changed] = pack(refactored(result, {}, network.value(changed)), network.type(changed));
   const std::size_t first = Uses(network).producer(changed) + 1;
   Subnetwork rest = subnetwork(network, first, network.ops.size() - 1 - first);
   std::vector<Tensor> inputs;
@@ -317,6 +387,8 @@ std::optional<Difference> Verifier::follow_error(ValueId id, const Tensor& resul
 
 void Verifier::isolate(bool follows_errors, const std::function<void(std::size_t)>& progress) {
   const Network& network = candidate_.network;
+  reference_session_.reset();
+  candidate_session_.reset();
   // For the values that the reference lacks: what their op gave when it ran alone.
   Values stand_ins = candidate_values_;
   auto check = checks_.begin();
@@ -339,7 +411,7 @@ void Verifier::isolate(bool follows_errors, const std::function<void(std::size_t
         stand_ins[op.outputs[i]] = outputs[i];
         continue;
       }
-      const Tensor result = unpack(outputs[i]);
+      const Tensor result = in_model_units(op.outputs[i], unpack(outputs[i]));
       const Difference alone = difference(expected(*check), result);
       if (follows_errors && expectation_ == Expectation::approximate && alone.unequal > 0 &&
           !check->adds_no_rounding) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "npuscope/runtime/device.h"
-#include "npuscope/runtime/tensor.h"
+#include "npuscope/runtime/session.h"
 
 namespace npuscope {
 
@@ -45,21 +45,35 @@ struct ValueCheck {
   bool differs_alone = false;
 };
 
-/// Compares every value of two forms of one network, on one frame.
+/// How one frame came out.
+struct FrameCheck {
+  std::string name;
+  std::optional<std::size_t> first_difference;  ///< The index of the candidate's op.
+  std::optional<Difference> worst_output;       ///< By cosine. Empty if no output is in both.
+};
+
+/// Compares every value of two forms of one network, on any number of frames. It keeps the values
+/// and figures of the worst: the first with a fault, or else the one with the lowest cosine.
 class Verifier {
  public:
   struct Side {
     Network network;
     std::shared_ptr<Device> device;
-    std::vector<Tensor> inputs;
   };
 
-  /// Runs both. Throws InputError if they have no value in common.
   Verifier(Side reference, Side candidate, int threads);
+  Verifier(const Verifier&) = delete;
+  Verifier& operator=(const Verifier&) = delete;
 
-  /// Runs each of the candidate's ops alone, and tells `progress` its index. With `follows_errors`,
-  /// the rest of the reference then runs on each result that lost something. If this throws, the
-  /// figures so far stay.
+  /// Runs both. Throws InputError if they have no value in common.
+  void add_frame(std::string name, const std::vector<Tensor>& reference_inputs,
+                 const std::vector<Tensor>& candidate_inputs);
+  const std::vector<FrameCheck>& frames() const { return frames_; }
+  const FrameCheck& worst_frame() const { return frames_.at(worst_frame_); }
+
+  /// After the last frame, and on the worst. Runs each of the candidate's ops alone, and tells
+  /// `progress` its index. With `follows_errors`, the rest of the reference then runs on each
+  /// result that lost something. If this throws, the figures so far stay.
   void isolate(bool follows_errors, const std::function<void(std::size_t)>& progress);
 
   const Side& reference() const { return reference_; }
@@ -85,15 +99,23 @@ class Verifier {
     std::optional<Range> saturates_to;
   };
 
-  Values run(const Side& side) const;
+  Values run(const Side& side, std::optional<Session>& session, const std::vector<Tensor>& inputs);
+  void compare_values();
   void match_values();
+  /// With the factors of the candidate's value `id`, as that op would have to give it.
   Tensor reference_for(ValueId id) const;
+  Tensor in_model_units(ValueId id, const Tensor& dense) const;
   std::optional<Difference> follow_error(ValueId id, const Tensor& result) const;
   bool is_fault(const Difference& found, bool in_any_order) const;
 
   Side reference_;
   Side candidate_;
   int threads_;
+  Values observed_;  ///< Of the side that is running.
+  std::optional<Session> reference_session_;
+  std::optional<Session> candidate_session_;
+  std::vector<FrameCheck> frames_;
+  std::size_t worst_frame_ = 0;
   Values reference_values_;
   Values candidate_values_;
   std::vector<Match> matches_;  ///< By the candidate's ValueId.

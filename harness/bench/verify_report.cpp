@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include <fmt/ranges.h>
 
 #include "graph/files.h"
-#include "graph/ops/schema.h"
+#include "graph/npu.h"
+#include "graph/quantization_check_json.h"
 #include "graph/utf8.h"
 #include "harness/report/csv.h"
 #include "harness/report/json_text.h"
@@ -54,13 +56,6 @@ Checks largest_losses(const Verifier& verifier) {
   return losses;
 }
 
-/// A fused op is named by its parts.
-std::string type_of(const Op& op) {
-  Strings parts;
-  for (const Op& part : op.body) parts.push_back(part.type);
-  return parts.empty() || parts[0] == "HardOp" ? op.type : fmt::to_string(fmt::join(parts, "+"));
-}
-
 std::string sqnr_text(const Difference& found) {
   return found.unequal == 0 ? "exact" : fmt::format("{:.1f}", found.sqnr_db);
 }
@@ -74,7 +69,7 @@ std::string check_table(const Verifier& verifier, const Checks& checks) {
              "SQNR dB"});
   for (const ValueCheck* check : checks) {
     const Op& op = op_of(verifier, *check);
-    Strings cells = {std::to_string(op.id), type_of(op),
+    Strings cells = {std::to_string(op.id), parts_label(op),
                      shortened(op.name.empty() ? value_of(verifier, *check).name : op.name, 36)};
     for (const auto& found : {std::optional(check->accumulated), check->isolated}) {
       if (!found) continue;
@@ -122,6 +117,40 @@ std::string verdict_text(const Verifier& verifier) {
   return text + check_table(verifier, alone);
 }
 
+/// The worst inputs, if there are several.
+std::string frames_text(const Verifier& verifier) {
+  std::vector<FrameCheck> frames = verifier.frames();
+  if (frames.size() < 2) return "";
+  const auto differing = std::ranges::count_if(
+      frames, [](const FrameCheck& frame) { return frame.first_difference.has_value(); });
+  if (verifier.expectation() != Expectation::approximate && differing == 0)
+    return fmt::format("That holds for each of the {} inputs.\n", frames.size());
+  double cosines = 0;
+  for (const FrameCheck& frame : frames)
+    cosines += frame.worst_output.value_or(Difference()).cosine;
+  const std::string heading =
+      differing > 0 ? fmt::format("{} of the {} inputs show a difference", differing, frames.size())
+                    : fmt::format("The worst of the {} inputs, whose mean cosine is {:.6f}",
+                                  frames.size(), cosines / static_cast<double>(frames.size()));
+  std::ranges::sort(frames, {}, [](const FrameCheck& frame) {
+    return std::tuple(!frame.first_difference, frame.worst_output.value_or(Difference()).cosine,
+                      std::string_view(frame.name));
+  });
+  frames.resize(std::min(differing > 0 ? static_cast<std::size_t>(differing) : frames.size(),
+                         most_rows_shown / 2));
+  Table table("<>><");
+  table.add({"input", "cosine", "SQNR dB", differing > 0 ? "first op that differs" : ""});
+  for (const FrameCheck& frame : frames) {
+    const std::optional<Difference>& output = frame.worst_output;
+    table.add({shortened(frame.name, 48), output ? fmt::format("{:.6f}", output->cosine) : "",
+               output ? sqnr_text(*output) : "",
+               frame.first_difference
+                   ? describe(verifier.candidate().network.ops[*frame.first_difference])
+                   : ""});
+  }
+  return fmt::format("\n{}\n{}", heading, table.text());
+}
+
 /// JSON has no infinity, so such a figure is null.
 Json difference_json(const std::optional<Difference>& found) {
   if (!found) return nullptr;
@@ -155,11 +184,14 @@ Checks output_checks(const Verifier& verifier) {
 }
 
 std::string verify_text(const Verifier& verifier, const VerifyContext& context, bool every_value) {
-  std::string text =
-      to_one_line(fmt::format("{}: {}, against {}, for {}", verifier.candidate().network.name,
-                              side_text(verifier.candidate()), side_text(verifier.reference()),
-                              context.input.empty() ? "seeded random numbers" : context.input)) +
-      "\n\n" + verdict_text(verifier);
+  std::string input = verifier.worst_frame().name;
+  if (input.empty()) input = "seeded random numbers";
+  if (verifier.frames().size() > 1)
+    input += fmt::format(", the worst of {} inputs", verifier.frames().size());
+  std::string text = to_one_line(fmt::format(
+                         "{}: {}, against {}, for {}", verifier.candidate().network.name,
+                         side_text(verifier.candidate()), side_text(verifier.reference()), input)) +
+                     "\n\n" + verdict_text(verifier) + frames_text(verifier);
   const auto add_table = [&](const char* heading, const Checks& checks) {
     if (!checks.empty()) text += fmt::format("\n{}\n{}", heading, check_table(verifier, checks));
   };
@@ -203,6 +235,17 @@ std::string verify_json(const Verifier& verifier, const VerifyContext& context) 
                 {"stage", to_string(side.network.stage)},
                 {"device", side.device->info().url}};
   };
+  const auto name_json = [](const FrameCheck& frame) {
+    return frame.name.empty() ? Json() : Json(frame.name);
+  };
+  Json frames = Json::array();
+  for (const FrameCheck& frame : verifier.frames()) {
+    const std::optional<std::size_t>& first = frame.first_difference;
+    frames.push_back(
+        {{"name", name_json(frame)},
+         {"first_difference", first ? op_json(verifier.candidate().network.ops[*first]) : Json()},
+         {"worst_output", difference_json(frame.worst_output)}});
+  }
   const Checks differing = checks_where(verifier, &ValueCheck::differs);
   constexpr std::array expectations = {"identical", "close", "approximate"};
   return json_text(
@@ -210,7 +253,9 @@ std::string verify_json(const Verifier& verifier, const VerifyContext& context) 
        {"complete", is_complete(verifier)},
        {"candidate", side_json(verifier.candidate())},
        {"reference", side_json(verifier.reference())},
-       {"input", context.input.empty() ? Json() : Json(context.input)},
+       {"input", name_json(verifier.worst_frame())},
+       {"inputs", frames},
+       {"quantization_check", check_to_json(quantization_check(verifier.candidate().network))},
        {"expected", expectations.at(static_cast<std::size_t>(verifier.expectation()))},
        {"first_difference", differing.empty() ? Json() : op_json(op_of(verifier, *differing[0]))},
        {"largest_losses", losses},
@@ -226,7 +271,7 @@ std::string verify_csv(const Verifier& verifier) {
            "output_sqnr_db"});
   for (const ValueCheck& check : verifier.checks()) {
     const Op& op = op_of(verifier, check);
-    std::vector<Csv::Cell> row = {op.id, type_of(op), op.name, value_of(verifier, check).name,
+    std::vector<Csv::Cell> row = {op.id, parts_label(op), op.name, value_of(verifier, check).name,
                                   check.differs ? "true" : "false"};
     for (const auto& found : {std::optional(check.accumulated), check.isolated}) {
       if (!found) {

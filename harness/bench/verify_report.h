@@ -9,7 +9,6 @@
 namespace npuscope {
 
 struct VerifyContext {
-  std::string input;  ///< Empty for random numbers.
   Strings notes;
 };
 

@@ -220,11 +220,12 @@ const DataSet* ModelBench::data_for(const Config& config, BenchRow& row) {
 const Network& ModelBench::compiled(const Source& source, const SourceOptions& options,
                                     bool is_scored) {
   const Network& network = loaded(source);
-  const std::pair key(source.stage_for(network, Stage::generated),
-                      source.config().model.bits.value_or(8));
+  const ModelSettings& model = source.config().model;
+  const Stage stage = source.stage_for(network, Stage::generated);
+  const std::tuple key(stage, model.bits.value_or(8), model.chooses_bits);
   if (!compiled_.contains(key)) {
     compiled_[key] = source.compile_to(
-        network, key.first, calibrator_for(options, source.config(), options_.scoring, is_scored));
+        network, stage, calibrator_for(options, source.config(), options_.scoring, is_scored));
   }
   return compiled_[key];
 }
@@ -339,7 +340,9 @@ std::string ModelBench::measure(const Variant& variant, const std::string& url, 
   const Source source(options);
   const DataSet* data = data_for(source.config(), row);
   std::optional<Source> scored;
-  if (data) scored.emplace(for_scoring(options, source.config(), *data, options_.scoring));
+  if (data)
+    scored.emplace(
+        for_scoring(options, source.config(), task_for(source.config(), *data), options_.scoring));
   const std::shared_ptr<Device> device = source.open_device();
 
   if (const std::optional<Environment> board = device->info().environment;

@@ -73,7 +73,8 @@ class ModelBench {
   std::string place_;
   std::optional<Network> loaded_;
   std::optional<DataSet> data_;
-  std::map<std::pair<Stage, int>, Network> compiled_;  ///< By stage and bits, before any rewrite.
+  /// Before any rewrite: by stage, bits, and whether those are chosen by layer.
+  std::map<std::tuple<Stage, int, bool>, Network> compiled_;
 };
 
 }  // namespace npuscope::cli

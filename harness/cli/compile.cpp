@@ -79,8 +79,16 @@ Action compile_command(Flags& flags) {
   add_source_flags(flags, source, "The last stage to write (default g)");
   flags.text("--out", out, "DIR", "The folder for the stage files");
   flags.text("--export-onnx", onnx, "FILE", "Also write the quantized network as a QDQ model");
+  auto& symmetric = flags.make<bool>();
+  auto& per_tensor = flags.make<bool>();
+  flags.flag("--symmetric", symmetric, "Make every zero point 0; the export is then int8");
+  flags.flag("--per-tensor", per_tensor, "Give a layer's weights one scale, not one a channel");
   flags.require("--out");
-  return [&] { write_stages(source, out, onnx); };
+  return [&] {
+    if (symmetric) source.settings.emplace_back("imodel.symmetric=true");
+    if (per_tensor) source.settings.emplace_back("imodel.per_tensor=true");
+    write_stages(source, out, onnx);
+  };
 }
 
 }  // namespace npuscope::cli

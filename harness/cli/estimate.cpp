@@ -72,8 +72,10 @@ void estimate_network(const EstimateOptions& options) {
   Network network = source.read();
   // Icraft has placed the ops of such a network, and no pass of ours can take it further.
   const bool is_placed = is_icraft(network) && network.stage >= Stage::quantized;
+  // Widths do depend on the data.
+  const Calibrator calibrator = source.config().model.chooses_bits ? Calibrator() : any_ranges;
   network = is_placed ? source.rewrite(std::move(network))
-                      : source.advance(std::move(network), stage, any_ranges);
+                      : source.advance(std::move(network), stage, calibrator);
   if (const std::string note = opaque_ops_note(network); !note.empty()) warn(note);
   const Workload workload = workload_of(network);
   if (workload.copies_in_bytes.empty())

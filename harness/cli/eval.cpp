@@ -3,14 +3,18 @@
 
 #include "graph/errors.h"
 #include "graph/files.h"
+#include "graph/quantization_check_json.h"
 #include "graph/utf8.h"
+#include "harness/cli/agreement.h"
 #include "harness/cli/commands.h"
 #include "harness/cli/console.h"
 #include "harness/cli/eval_run.h"
+#include "harness/cli/input_feed.h"
 #include "harness/cli/targets.h"
 #include "harness/report/csv.h"
 #include "harness/report/json_text.h"
 #include "harness/report/table.h"
+#include "npuscope/passes/compile.h"
 
 namespace npuscope::cli {
 namespace {
@@ -21,6 +25,7 @@ struct EvalOptions {
   SourceOptions source;
   ScoringOptions scoring;
   Strings data;
+  std::string reference;
   std::string detections;
   bool by_class = false;
   std::string json;
@@ -36,6 +41,7 @@ struct EvalReport {
   Strings notes;
   std::vector<Evaluation> results;
   bool is_complete = false;
+  std::optional<QuantizationCheck> check;
 };
 
 const char* unit_of(LabelKind kind) {
@@ -69,8 +75,10 @@ std::string eval_text(const EvalReport& report, bool by_class) {
                                                                     report.stage, report.device)) +
                      "\n\n";
   const Evaluation& first = report.results.front();
+  if (first.is_agreement)
+    text += "Agreement with the float network, whose results stand in for labels\n";
   Strings heading = {"data", "samples"};
-  if (first.correct) heading.emplace_back("right");
+  if (first.correct) heading.emplace_back(first.is_agreement ? "same" : "right");
   heading.insert(heading.end(), first.scores.metrics.begin(), first.scores.metrics.end());
   Table table("<" + std::string(heading.size() - 1, '>'));
   table.add(heading);
@@ -85,7 +93,7 @@ std::string eval_text(const EvalReport& report, bool by_class) {
   text += table.text();
   const bool fits = report.results.size() == 1 && first.scores.classes.size() <= most_classes_shown;
   for (const Evaluation& result : report.results) {
-    if (by_class || fits)
+    if ((by_class || fits) && !result.is_agreement)
       text += fmt::format("\n{}, by class\n{}", to_one_line(result.data), class_table(result));
   }
   if (first.kind == LabelKind::boxes) {
@@ -93,7 +101,7 @@ std::string eval_text(const EvalReport& report, bool by_class) {
         fmt::format("precision and recall are of boxes that score {} or more, at IoU 0.5",
                     report.confident_score));
   }
-  if (!by_class && !fits) notes.emplace_back("--by-class shows each class");
+  if (!by_class && !fits && !first.is_agreement) notes.emplace_back("--by-class shows each class");
   if (!report.is_complete) notes.emplace_back("incomplete: these are the samples scored so far");
   if (!notes.empty()) text += "\n";
   for (const std::string& note : notes) text += "Note: " + to_one_line(note) + "\n";
@@ -119,6 +127,7 @@ std::string eval_json(const EvalReport& report) {
     }
     sets.push_back({{"data", result.data},
                     {"complete", result.is_complete},
+                    {"against", result.is_agreement ? "float" : "labels"},
                     {"samples", result.samples},
                     {"skipped", result.skipped},
                     {"correct", or_null(result.correct)},
@@ -131,6 +140,7 @@ std::string eval_json(const EvalReport& report) {
                     {"network", report.network},
                     {"stage", if_run(report.stage)},
                     {"device", if_run(report.device)},
+                    {"quantization_check", check_to_json(report.check)},
                     {"notes", report.notes},
                     {"data_sets", sets}});
 }
@@ -158,7 +168,8 @@ std::vector<DataSet> open_all(const EvalOptions& options, const Config& config) 
   std::vector<std::filesystem::path> paths;
   for (const std::string& argument : options.data) paths.push_back(to_path(argument));
   if (paths.empty() && config.dataset.dir) paths.push_back(*config.dataset.dir);
-  require(!paths.empty(), "give labelled data with --data");
+  require(!paths.empty(),
+          "give labelled data with --data, or inputs to compare with float on with --input");
   std::vector<DataSet> sets;
   for (const std::filesystem::path& path : paths) {
     sets.push_back(open_data(path, config, options.scoring, options.detections.empty()));
@@ -177,9 +188,9 @@ void score_file(const EvalOptions& options, EvalReport& report) {
                                      open_all(options, config).front())};
 }
 
-void score_source(const EvalOptions& options, const Source& given, EvalReport& report) {
-  const std::vector<DataSet> sets = open_all(options, given.config());
-  const Source source(for_scoring(options.source, given.config(), sets.front(), options.scoring));
+/// Compiles the source for its device, and starts the report on it.
+Runnable prepare(const EvalOptions& options, const Source& source, double confident_score,
+                 EvalReport& report) {
   const std::shared_ptr<Device> device = source.open_device();
   Runnable runnable =
       takes_whole_models(*device) ? source.load_whole(device) : Runnable{{source.load(), device}};
@@ -190,14 +201,73 @@ void score_source(const EvalOptions& options, const Source& given, EvalReport& r
         source.advance(std::move(network), stage,
                        calibrator_for(options.source, source.config(), options.scoring, true));
   }
-  report = {network.name, runnable.stage_name(), source.config().model.device,
-            given.config().decode.conf};
+  report = {network.name, runnable.stage_name(), source.config().model.device, confident_score};
+  report.check = quantization_check(network);
   if (const std::optional<std::string> note = calibration_note(network))
     report.notes.push_back(*note);
+  if (const std::string widths = widths_text(network);
+      source.config().model.chooses_bits && !widths.empty())
+    report.notes.push_back(widths);
+  return runnable;
+}
+
+void score_on_labels(const EvalOptions& options, const Source& given, EvalReport& report) {
+  require(options.reference.empty(),
+          "--reference is for inputs without labels; give those with --input");
+  const std::vector<DataSet> sets = open_all(options, given.config());
+  const Source source(for_scoring(options.source, given.config(),
+                                  task_for(given.config(), sets.front()), options.scoring));
+  const Runnable runnable = prepare(options, source, given.config().decode.conf, report);
   for (const DataSet& data : sets) {
     score_network(runnable, source.config(), report.confident_score, data, options.scoring,
                   report.results.emplace_back());
   }
+}
+
+/// `inputs` are those of a line of the report.
+void score_on_float(const EvalOptions& options, const Source& given, const Strings& inputs,
+                    EvalReport& report) {
+  Network reference =
+      options.reference.empty()
+          ? given.load()
+          : Source({.source = options.reference, .inputs = options.source.inputs}).load();
+  require(
+      reference.stage < Stage::quantized,
+      "{} is {} already, so there is no float network to compare with; name its ONNX model or its "
+      "optimized stage's file with --reference, or give labelled data with --data",
+      options.reference.empty() ? options.source.source : options.reference,
+      to_string(reference.stage));
+  reference = compile(std::move(reference), Stage::optimized, {.evaluate = evaluate});
+  const Task task =
+      Decoder(given.config(), reference,
+              InputFeed(reference, given.config(), inputs, given.config().dataset).lead())
+          .task();
+  const Source source(for_scoring(options.source, given.config(), task, options.scoring));
+  const Runnable runnable = prepare(options, source, given.config().decode.conf, report);
+  require(runnable.is_whole() || runnable.network.stage >= Stage::quantized ||
+              !options.reference.empty(),
+          "without labels, a float network would be compared with itself; score a later --stage, "
+          "or give "
+          "labelled data with --data");
+  score_agreement(runnable, reference, source.config(), report.confident_score, inputs,
+                  options.scoring, report.results.emplace_back());
+}
+
+void score_source(const EvalOptions& options, const Source& given, EvalReport& report) {
+  const Strings& inputs = options.source.inputs;
+  require(inputs.empty() || options.data.empty(),
+          "give either labelled --data, or --input to compare with float on");
+  if (!inputs.empty()) return score_on_float(options, given, inputs, report);
+  const DatasetSettings& dataset = given.config().dataset;
+  Strings paths = options.data;
+  if (paths.empty() && dataset.dir) paths.push_back(to_utf8(*dataset.dir));
+  const auto is_unlabelled = [](const std::string& path) { return lacks_labels(to_path(path)); };
+  if (paths.empty() || !std::ranges::all_of(paths, is_unlabelled))
+    return score_on_labels(options, given, report);
+  warn(fmt::format(
+      "{} has no labels, so the figures are agreement with the float network, and not accuracy",
+      paths[0]));
+  score_on_float(options, given, options.data, report);
 }
 
 void evaluate_all(const EvalOptions& options) {
@@ -207,7 +277,8 @@ void evaluate_all(const EvalOptions& options) {
   if (options.detections.empty()) source.emplace(options.source);
   const Targets targets = {options.json, options.csv};
   check_targets(targets, source ? &*source : nullptr, options.data);
-  check_targets(targets, nullptr, {options.detections});
+  check_targets(targets, nullptr, {options.detections, options.reference});
+  check_targets(targets, nullptr, options.source.inputs);
 
   EvalReport report;
   const auto write = [&] {
@@ -239,6 +310,10 @@ Action eval_command(Flags& flags) {
   flags.positional("SOURCE", source.source, "A YAML config, an .onnx model, or a stage's .json");
   flags.repeated("--data", options.data, "PATH",
                  "A labelled data set (default: the config's dataset.dir)");
+  flags.repeated("--input", source.inputs, "[NAME=]PATH",
+                 "Inputs without labels, on which to compare with the float network");
+  flags.text("--reference", options.reference, "SOURCE",
+             "That float network, if SOURCE is a quantized stage's file");
   flags.text("--device", source.device, "URL", "The device (default host://)");
   add_network_flags(flags, source);
   flags.integer("--threads", source.threads, 0, 1024, "Threads (default: one a core, up to 16)");

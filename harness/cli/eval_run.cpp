@@ -12,8 +12,6 @@
 #include "harness/cli/input_feed.h"
 #include "harness/config/paths.h"
 #include "harness/config/text.h"
-#include "harness/vision/decode.h"
-#include "npuscope/runtime/calibration.h"
 #include "npuscope/runtime/session.h"
 
 namespace npuscope::cli {
@@ -54,26 +52,25 @@ auto unless_damaged(const Read& read) -> std::optional<decltype(read())> {
   }
 }
 
-std::vector<Range> calibrate_on_data(const Network& network, const Config& config,
-                                     const std::vector<DataSet>& sets) {
-  std::vector<std::pair<const DataSet*, std::size_t>> chosen;
-  for (const DataSet& data : sets) {
-    for (const std::size_t index : spread(data.examples.size(), calibration_samples))
-      chosen.emplace_back(&data, index);
+FrameFeed feed_of_data(const Network& network, const Config& config, std::vector<DataSet> sets) {
+  std::vector<std::pair<std::size_t, std::size_t>> chosen;
+  for (std::size_t set = 0; set < sets.size(); ++set) {
+    for (const std::size_t index : spread(sets[set].examples.size(), calibration_samples))
+      chosen.emplace_back(set, index);
   }
-  InputFeed feed(network, config, {});
-  Progress progress("calibrating", std::ssize(chosen));
-  std::int64_t done = 0;
-  return measure_ranges(network, [&]() -> std::optional<std::vector<Tensor>> {
-    while (done < std::ssize(chosen)) {
-      progress.show(done);
+  return [sets = std::move(sets), chosen, inputs = network.inputs().size(), done = std::size_t{0},
+          feed = std::make_shared<InputFeed>(network, config, Strings()),
+          progress = std::make_shared<Progress>(
+              "calibrating", std::ssize(chosen))]() mutable -> std::optional<std::vector<Tensor>> {
+    while (done < chosen.size()) {
+      progress->show(static_cast<std::int64_t>(done));
       const auto& next = chosen[done++];
-      Sample sample(network.inputs().size());
-      sample.at(0) = unless_damaged([&] { return next.first->load(next.second); });
-      if (sample[0]) return feed.prepare(sample).tensors;
+      Sample sample(inputs);
+      sample.at(0) = unless_damaged([&] { return sets[next.first].load(next.second); });
+      if (sample[0]) return feed->prepare(sample).tensors;
     }
     return std::nullopt;
-  });
+  };
 }
 
 /// Holds a frame's results against its labels, whatever their kind.
@@ -84,12 +81,8 @@ class Tally {
   /// `labels` has the network's class for each of the data's.
   void add(const DataSet& data, const Example& example, const std::vector<int>& labels,
            const Results& results, ImageSize size) {
-    if (kind_ == LabelKind::classes) {
-      std::vector<int> ranked;
-      ranked.reserve(results.classes.size());
-      for (const ClassScore& entry : results.classes) ranked.push_back(entry.label);
-      return classes_.add(labels[example.label], ranked);
-    }
+    if (kind_ == LabelKind::classes)
+      return classes_.add(labels[example.label], ranked_labels(results));
     require(size != ImageSize{}, "{} is no picture, so its boxes have no place",
             to_utf8(example.file));
     const double width = data.is_coco ? 1 : size.width;
@@ -99,11 +92,7 @@ class Tally {
       box = {labels[box.label],   box.x * width, box.y * height, box.width * width,
              box.height * height, box.score,     box.is_crowd};
     }
-    std::vector<LabelledBox> found;
-    found.reserve(results.boxes.size());
-    for (const Box& box : results.boxes)
-      found.push_back({box.label, box.x, box.y, box.width, box.height, box.score});
-    boxes_.add(truths, found);
+    boxes_.add(truths, labelled(results.boxes, 0));
   }
 
   void add(LabelMask truth, const Mask& mask, std::int64_t class_count) {
@@ -186,16 +175,20 @@ DataSet open_data(const fs::path& path, const Config& config, const ScoringOptio
   return data;
 }
 
-SourceOptions for_scoring(SourceOptions options, const Config& config, const DataSet& data,
-                          const ScoringOptions& scoring) {
+Task task_for(const Config& config, const DataSet& data) {
   const Task task = config.decode.task.value_or(Task::none);
   require(task == Task::none || task == task_of(data),
           "{}: the task is {}, but the labels of {} are for {}", config.where("param.task"),
           to_string(task), to_utf8(data.path), to_string(task_of(data)));
-  if (task == Task::none)
-    options.settings.push_back(fmt::format("param.task={}", to_string(task_of(data))));
-  if (data.kind == LabelKind::classes) options.settings.emplace_back("param.top_k=5");
-  if (data.kind == LabelKind::boxes) {
+  return task_of(data);
+}
+
+SourceOptions for_scoring(SourceOptions options, const Config& config, Task task,
+                          const ScoringOptions& scoring) {
+  if (config.decode.task != task)
+    options.settings.push_back(fmt::format("param.task={}", to_string(task)));
+  if (task == Task::classify) options.settings.emplace_back("param.top_k=5");
+  if (task == Task::detect) {
     options.settings.push_back(
         fmt::format("param.conf={}", std::min(scoring.min_score, config.decode.conf)));
     // Room that is enough for the config's own threshold is not for this one.
@@ -218,13 +211,14 @@ Calibrator calibrator_for(const SourceOptions& options, const Config& config,
     };
   }
   if (std::ranges::none_of(paths, is_data_set)) return {};
-  return [paths, config, scoring](const Network& network) {
+  const auto open = [paths, config, scoring](const Network& network) {
     std::vector<DataSet> sets;
     sets.reserve(paths.size());
     for (const fs::path& path : paths)
       sets.push_back(open_data_set(path, {scoring.split, config.dataset.dir}));
-    return calibrate_on_data(network, config, sets);
+    return feed_of_data(network, config, std::move(sets));
   };
+  return calibration_on(open, config);
 }
 
 std::pair<std::string, double> Evaluation::metric(const ScoringOptions& options) const {
@@ -238,6 +232,27 @@ std::string shortfall_of(const std::string& metric, double value, std::optional<
   return fmt::format("{} is {:.6g}, below the floor of {}", metric, value, *floor);
 }
 
+Session open_for_scoring(const Runnable& runnable, const Config& config) {
+  const bool is_small =
+      config.model.threads == 0 && count_macs(runnable.network) < macs_worth_threads;
+  return runnable.open({.threads = is_small ? 1 : config.model.threads});
+}
+
+std::vector<LabelledBox> labelled(const std::vector<Box>& boxes, double least_score) {
+  std::vector<LabelledBox> found;
+  for (const Box& box : boxes) {
+    if (box.score >= least_score)
+      found.push_back({box.label, box.x, box.y, box.width, box.height, box.score});
+  }
+  return found;
+}
+
+std::vector<int> ranked_labels(const Results& results) {
+  std::vector<int> ranked(results.classes.size());
+  std::ranges::transform(results.classes, ranked.begin(), &ClassScore::label);
+  return ranked;
+}
+
 void score_network(const Runnable& runnable, const Config& config, double confident_score,
                    const DataSet& data, const ScoringOptions& options, Evaluation& result) {
   const Network& network = runnable.network;
@@ -247,8 +262,7 @@ void score_network(const Runnable& runnable, const Config& config, double confid
   const Decoder decoder(config, network, 0);
   std::ranges::for_each(decoder.warnings(), warn);
   const std::vector<int> labels = labels_for(data, config, decoder.class_count());
-  const bool is_small = config.model.threads == 0 && count_macs(network) < macs_worth_threads;
-  Session session = runnable.open({.threads = is_small ? 1 : config.model.threads});
+  Session session = open_for_scoring(runnable, config);
 
   Tally tally(data.kind, confident_score);
   result = {to_utf8(data.path), data.kind};

@@ -6,6 +6,7 @@
 
 #include "harness/bench/data_set.h"
 #include "harness/cli/source.h"
+#include "harness/vision/decode.h"
 
 // Scoring a network on labelled data, for `eval` and `bench`.
 
@@ -28,9 +29,10 @@ void add_scoring_flags(Flags& flags, ScoringOptions& options);
 DataSet open_data(const std::filesystem::path& path, const Config& config,
                   const ScoringOptions& options, bool needs_pictures = true);
 
-/// `options` with what the config's decoding must be for such data. Throws InputError if the
-/// config has another task.
-SourceOptions for_scoring(SourceOptions options, const Config& config, const DataSet& data,
+/// The task that the data's labels are for. Throws InputError if the config has another.
+Task task_for(const Config& config, const DataSet& data);
+/// `options` with what the config's decoding must be to score that task.
+SourceOptions for_scoring(SourceOptions options, const Config& config, Task task,
                           const ScoringOptions& scoring);
 
 /// What `Source::advance` should be given. It reads a labelled data set that is named for
@@ -47,6 +49,7 @@ struct Evaluation {
   Scores scores;
   Strings class_names;  ///< For each of `scores.classes`.
   bool is_complete = false;
+  bool is_agreement = false;  ///< The float network's results stood in for labels.
 
   /// The name and overall value of `ScoringOptions::metric`.
   std::pair<std::string, double> metric(const ScoringOptions& options) const;
@@ -54,6 +57,11 @@ struct Evaluation {
 
 /// Says that `value` is below `floor`. Empty if it is not, or there is no floor.
 std::string shortfall_of(const std::string& metric, double value, std::optional<double> floor);
+
+Session open_for_scoring(const Runnable& runnable, const Config& config);
+/// What the scorers take: the boxes that reach a score, and the classes from the best on.
+std::vector<LabelledBox> labelled(const std::vector<Box>& boxes, double least_score);
+std::vector<int> ranked_labels(const Results& results);
 
 /// `config` is from `for_scoring`, and `confident_score` the least that precision and recall count.
 /// If it is interrupted or the device fails, `result` has the samples so far.

@@ -140,6 +140,37 @@ std::int64_t InputFeed::skipped_count() const {
 }
 
 std::optional<Sample> InputFeed::next() {
+  const auto frames_of = [&](std::size_t i) {
+    const auto* file = stack_[i] ? std::get_if<TensorFile>(&stack_[i]->content) : nullptr;
+    return file == nullptr ? 0 : stacked_frames(*file, inputs_[i].type.shape);
+  };
+  if (!splits_stacks_) return next_files();
+  if (stack_position_ == stack_size_) {
+    std::optional<Sample> sample = next_files();
+    if (!sample) return sample;
+    stack_ = std::move(*sample);
+    stack_position_ = 0;
+    stack_size_ = 1;
+    for (std::size_t i = 0; i < stack_.size(); ++i) {
+      if (frames_of(i) <= 1) continue;
+      require(stack_size_ == 1 || frames_of(i) == stack_size_,
+              "{} stacks {} frames, and another input's file {}", to_utf8(stack_[i]->file),
+              frames_of(i), stack_size_);
+      stack_size_ = frames_of(i);
+    }
+  }
+  Sample sample(stack_.size());
+  for (std::size_t i = 0; i < sample.size(); ++i) {
+    sample[i] = frames_of(i) == 0 ? stack_[i]
+                                  : Frame{stack_[i]->file, stack_position_ + 1,
+                                          frame_of_stack(std::get<TensorFile>(stack_[i]->content),
+                                                         inputs_[i].type.shape, stack_position_)};
+  }
+  ++stack_position_;
+  return sample;
+}
+
+std::optional<Sample> InputFeed::next_files() {
   Sample sample(sources_.size());
   if (position_ > 0 && std::ranges::count(has_many_, true) == 0) return std::nullopt;
   // Where one input's file is skipped, those that go with it are passed over too.
@@ -164,7 +195,7 @@ std::optional<Sample> InputFeed::next() {
 }
 
 void InputFeed::rewind() {
-  position_ = 0;
+  position_ = stack_position_ = stack_size_ = 0;
   for (std::optional<FrameSource>& source : sources_) {
     if (source) source->rewind();
   }

@@ -28,6 +28,10 @@ class InputFeed {
   InputFeed(const Network& network, const Config& config, const Strings& arguments,
             const DatasetSettings& dataset = {});
 
+  /// From now on, a tensor file that stacks several inputs on its first axis gives a frame for
+  /// each. For a network with a batch, the last frame is filled up from the file's start.
+  void split_stacks() { splits_stacks_ = true; }
+
   bool is_random() const;
   /// The first input that has files, or else 0. Results are about its picture.
   std::size_t lead() const;
@@ -42,6 +46,7 @@ class InputFeed {
   PreparedSample prepare(const Sample& sample);
 
  private:
+  std::optional<Sample> next_files();
   PreparedInput prepare_input(std::size_t index, const Frame& frame) const;
 
   const Config& config_;
@@ -51,6 +56,10 @@ class InputFeed {
   std::vector<bool> has_many_;  ///< Kept, since counting a source walks all its files.
   std::int64_t position_ = 0;
   std::uint64_t seed_ = 0;
+  bool splits_stacks_ = false;
+  Sample stack_;  ///< The files that `next` is taking apart.
+  std::int64_t stack_size_ = 0;
+  std::int64_t stack_position_ = 0;
 };
 
 /// The first tensor file that such a feed would give a model's input, for

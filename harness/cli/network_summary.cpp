@@ -6,7 +6,10 @@
 #include "graph/memory_plan.h"
 #include "graph/npu.h"
 #include "graph/numbers.h"
+#include "graph/ops/activation.h"
+#include "graph/quantization_check_json.h"
 #include "graph/utf8.h"
+#include "harness/cli/calibration.h"
 #include "harness/cli/icraft_summary.h"
 #include "harness/report/table.h"
 #include "npuscope/graph/icraft.h"
@@ -37,8 +40,7 @@ Strings body_types(const Op& op) {
 
 std::string op_label(const Op& op) {
   if (is_merged(op)) return fmt::format("{} merged", count_of(std::ssize(op.body), "hard op"));
-  const Strings types = body_types(op);
-  return types.empty() ? op.type : fmt::format("{}", fmt::join(types, "+"));
+  return parts_label(op);
 }
 
 /// The entries that are added to the end of the padded axis.
@@ -105,6 +107,9 @@ std::string totals_text(const Network& network) {
   std::string text = fmt::format("{}, {} multiply-accumulates, {} of weights and tables\n",
                                  count_of(std::ssize(network.ops), "op"), format_count(macs),
                                  format_bytes(weight_bytes(network)));
+  if (const std::string widths = widths_text(network); !widths.empty()) text += widths + "\n";
+  if (const std::optional<QuantizationCheck> check = quantization_check(network))
+    text += "Checked: " + to_string(*check) + "\n";
   if (network.stage < Stage::adapted) return text;
   std::int64_t hard_ops = 0;
   std::int64_t hard_macs = 0;
@@ -176,6 +181,7 @@ Json network_json(const Network& network) {
                                       {"macs", count_macs(network, op)},
                                       {"origins", origins_json(op.origins)}});
     if (!body_types(op).empty()) row["body"] = body_types(op);
+    if (has_activation(op)) row["has_activation"] = true;
     if (!cpu_reason(op).empty()) row["cpu_reason"] = cpu_reason(op);
   }
   Json json = {
@@ -189,6 +195,8 @@ Json network_json(const Network& network) {
        network.stage == Stage::generated ? Json(planned_bytes(network)) : Json()},
       {"peak_live_bytes",
        network.stage == Stage::generated ? Json(peak_bytes(device_blocks(network))) : Json()},
+      {"int16_layers", int16_layers(network)},
+      {"quantization_check", check_to_json(quantization_check(network))},
       {"tags", network.tags},
       {"ops", ops}};
   if (is_icraft(network)) add_icraft_facts(network, json);

@@ -1,7 +1,6 @@
 #include "harness/cli/source.h"
 
 #include <algorithm>
-#include <cmath>
 #include <fstream>
 
 #include <fmt/format.h>
@@ -10,6 +9,8 @@
 #include "graph/errors.h"
 #include "graph/files.h"
 #include "graph/icraft/description.h"
+#include "graph/npu.h"
+#include "graph/ops/activation.h"
 #include "harness/cli/console.h"
 #include "harness/cli/input_feed.h"
 #include "harness/config/paths.h"
@@ -17,17 +18,12 @@
 #include "npuscope/graph/stage_file.h"
 #include "npuscope/harness/kernels.h"
 #include "npuscope/passes/compile.h"
-#include "npuscope/runtime/calibration.h"
 #include "npuscope/runtime/session.h"
 
 namespace npuscope::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Where a network's scales came from: "data", "inputs" or "random".
-constexpr const char* calibration_tag = "calibration";
-constexpr std::int64_t fallback_frames = 8;
 
 bool is_stage_file(const fs::path& path) { return extension_of(path) == ".json"; }
 
@@ -82,6 +78,10 @@ Strings stage_settings(const ModelSettings& model, bool has_calibration) {
       {"stage", model.stage.has_value()},
       {"bits", model.bits.has_value()},
       {"calibrate", has_calibration || !model.calibrate.empty()},
+      {"quantizer", model.is_minmax},
+      {"fuse_activations", !model.fuse_activations},
+      {"symmetric", model.symmetric},
+      {"per_tensor", model.per_tensor},
       {"keep_int16", !model.keep_int16.empty()},
       {"keep_float", !model.keep_float.empty()},
       {"speedmode", model.merge_hard_ops},
@@ -109,12 +109,35 @@ Strings overrides_of(const SourceOptions& options) {
   return overrides;
 }
 
-std::optional<std::string> note_for(std::string_view basis) {
-  if (basis != "inputs" && basis != "random") return std::nullopt;
-  return fmt::format(
-      "there was no calibration data, so the scales come from {}; give typical inputs with "
-      "--calibrate",
-      basis == "random" ? "seeded random inputs" : "the run's first inputs");
+/// Whether a key is set that chooses how scales are found.
+bool chooses_scales(const ModelSettings& model) {
+  return model.is_minmax || !model.fuse_activations || model.symmetric || model.per_tensor;
+}
+
+/// What to try next when `options` lost accuracy.
+std::string way_out(const CompileOptions& options) {
+  if (options.quantizer == Quantizer::minmax) return "the default imodel.quantizer";
+  if (!options.fuse_activations && options.bits == 8)
+    return "imodel.fuse_activations=true, or --bits auto";
+  if (options.bits == 16) return "more calibration data, or imodel.keep_float";
+  if (options.int16_share) return "a larger imodel.int16_share, or --bits 16";
+  return "--bits auto, imodel.keep_int16 or --bits 16";
+}
+
+/// A model's own scales are kept, whatever was asked for.
+void warn_of_kept_scales(const Network& network, const CompileOptions& options) {
+  if (options.symmetric && !is_symmetric(network))
+    warn("the model's own zero points are kept, so it is not symmetric throughout");
+  const auto is_by_channel = [&](const Op& op) {
+    if (class_of(op) != OpClass::product || has_activation(op)) return false;
+    const std::optional<Quantization>& grid = network.type(op.inputs[1]).quantization;
+    return grid && std::ranges::count(grid->scales, grid->scale()) < std::ssize(grid->scales);
+  };
+  const auto has_such = [&](const Op& op) {
+    return is_by_channel(op) || std::ranges::any_of(op.body, is_by_channel);
+  };
+  if (options.per_tensor && std::ranges::any_of(network.ops, has_such))
+    warn("the model's own weight scales are kept, so some layers have one for each channel");
 }
 
 }  // namespace
@@ -122,7 +145,9 @@ std::optional<std::string> note_for(std::string_view basis) {
 void add_compile_flags(Flags& flags, SourceOptions& options, const char* stage_help,
                        const char* calibrate_form, const char* calibrate_help) {
   flags.text("--stage", options.stage, "p|o|q|a|g", stage_help, parse_stage);
-  flags.choice("--bits", options.bits, {"8", "16"}, "The width of quantized numbers (default 8)");
+  flags.choice(
+      "--bits", options.bits, {"8", "16", "auto"},
+      "The width of quantized numbers (default 8); auto gives 16 to the layers that need it");
   flags.repeated("--calibrate", options.calibrate, calibrate_form, calibrate_help);
   flags.repeated("--set", options.settings, "KEY=VALUE",
                  "Set a config key, such as param.conf=0.5");
@@ -215,7 +240,7 @@ Network Source::read() const {
     warn("a stage file's shapes are fixed, so dims and shapes have no effect");
   const bool asks_to_quantize = model.bits || !model.calibrate.empty() ||
                                 !options_.calibrate.empty() || !model.keep_int16.empty() ||
-                                !model.keep_float.empty();
+                                !model.keep_float.empty() || chooses_scales(model);
   if (network.stage >= Stage::quantized && asks_to_quantize) {
     warn(fmt::format("{} is quantized already, so bits, calibration and kept layers have no effect",
                      to_utf8(path)));
@@ -269,36 +294,6 @@ Stage Source::stage_for(const Network& loaded, Stage for_onnx) const {
       is_stage_file(model_path()) || is_yaml(model_path()) ? loaded.stage : for_onnx);
 }
 
-std::vector<Range> Source::calibrate(const Network& network, std::string& basis) const {
-  Strings given = options_.calibrate;
-  for (const fs::path& path :
-       options_.calibrate.empty() ? config_.model.calibrate : std::vector<fs::path>()) {
-    require(path_exists(path), "{}: {} does not exist", config_.where("imodel.calibrate"),
-            to_utf8(path));
-    given.push_back(to_utf8(path));
-  }
-  InputFeed feed = given.empty() ? InputFeed(network, config_, options_.inputs, config_.dataset)
-                                 : InputFeed(network, config_, given);
-  basis = !given.empty() ? "data" : feed.is_random() ? "random" : "inputs";
-
-  Progress progress("calibrating", given.empty() ? fallback_frames : feed.count());
-  std::int64_t done = 0;
-  return measure_ranges(network, [&]() -> std::optional<std::vector<Tensor>> {
-    if (feed.is_random()) feed.rewind();
-    const std::optional<Sample> sample =
-        given.empty() && done == fallback_frames ? std::nullopt : feed.next();
-    if (!sample) return std::nullopt;
-    progress.show(done++);
-    std::vector<Tensor> tensors = feed.prepare(*sample).tensors;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const auto is_nan = [](float x) { return std::isnan(x); };
-      if (!(*sample)[i] || std::ranges::none_of(tensors[i].to_floats(), is_nan)) continue;
-      fail("{} holds NaN, so it cannot be calibrated on", to_utf8((*sample)[i]->file));
-    }
-    return tensors;
-  });
-}
-
 Network Source::compile_to(Network network, Stage stage, const Calibrator& calibrator) const {
   const ModelSettings& model = config_.model;
   for (const std::string& argument : options_.calibrate) {
@@ -315,18 +310,28 @@ Network Source::compile_to(Network network, Stage stage, const Calibrator& calib
     std::ranges::copy(kernel.replaces, std::back_inserter(keep_float));
   }
   std::string basis;
+  const bool quantizes = network.stage < Stage::quantized && stage >= Stage::quantized;
   const Progress progress("compiling", std::nullopt);
-  network = compile(std::move(network), stage,
-                    {.evaluate = evaluate,
-                     .calibrate =
-                         [&](const Network& lowered) {
-                           return calibrator ? calibrator(lowered) : calibrate(lowered, basis);
-                         },
-                     .bits = model.bits.value_or(8),
-                     .keep_int16 = model.keep_int16,
-                     .keep_float = keep_float});
-  if (!basis.empty()) network.tags[calibration_tag] = basis;
-  if (const std::optional<std::string> note = note_for(basis)) warn(*note);
+  const CompileOptions options{
+      .evaluate = evaluate,
+      .calibrate = calibrator || !quantizes
+                       ? calibrator
+                       : calibration_on_files(config_, options_.calibrate, options_.inputs, basis),
+      .bits = model.bits.value_or(8),
+      .keep_int16 = model.keep_int16,
+      .keep_float = keep_float,
+      .quantizer = model.is_minmax ? Quantizer::minmax : Quantizer::adaptive,
+      .fuse_activations = model.fuse_activations,
+      .int16_share = model.chooses_bits ? std::optional(model.int16_share) : std::nullopt,
+      .symmetric = model.symmetric,
+      .per_tensor = model.per_tensor};
+  network = compile(std::move(network), stage, options);
+  if (!quantizes) return network;
+  if (!basis.empty() && network.tags.contains(calibration_frames_tag))
+    network.tags[calibration_tag] = basis;
+  if (const std::optional<std::string> note = calibration_note(network, way_out(options)))
+    warn(*note);
+  warn_of_kept_scales(network, options);
   return network;
 }
 
@@ -334,11 +339,6 @@ void Source::insert_kernels(Network& network) const {
   require(!is_icraft(network) || config_.model.kernels.empty(),
           "{}: a kernel cannot be put into a network of Icraft's", config_.where("imodel.kernels"));
   for (const FpgaKernel& kernel : kernels_of(config_, network)) insert_kernel(network, kernel);
-}
-
-std::optional<std::string> calibration_note(const Network& network) {
-  const auto tag = network.tags.find(calibration_tag);
-  return tag == network.tags.end() ? std::nullopt : note_for(tag->second);
 }
 
 }  // namespace npuscope::cli

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "harness/cli/calibration.h"
 #include "harness/cli/flags.h"
 #include "harness/config/config.h"
 #include "npuscope/runtime/session.h"
@@ -72,7 +73,6 @@ class Source {
   }
 
  private:
-  std::vector<Range> calibrate(const Network& network, std::string& basis) const;
   void insert_kernels(Network& network) const;
 
   SourceOptions options_;
@@ -80,8 +80,5 @@ class Source {
   std::optional<std::filesystem::path> model_;  ///< If SOURCE is one.
   mutable bool is_planned_already_ = false;     ///< Whether `load` found a generated network.
 };
-
-/// What a reader should know about how the network was calibrated, if anything.
-std::optional<std::string> calibration_note(const Network& network);
 
 }  // namespace npuscope::cli

@@ -11,6 +11,7 @@
 #include "harness/cli/eval_run.h"
 #include "harness/cli/input_feed.h"
 #include "harness/cli/targets.h"
+#include "harness/report/table.h"
 #include "npuscope/devices/devices.h"
 #include "npuscope/runtime/packing.h"
 
@@ -23,6 +24,7 @@ struct VerifyOptions {
   std::string reference_stage;
   std::string reference_device = "host://";
   std::optional<double> min_cosine;
+  std::int64_t limit = Flags::largest;
   bool quick = false;
   bool all = false;
   std::string dump;
@@ -64,43 +66,58 @@ std::pair<Network, Network> build_both(const VerifyOptions& options, const Sourc
           source.advance(common, stage, calibrator)};
 }
 
-/// The first frame, for both sides. Gives the name of its file, or nothing for random numbers.
-std::string feed_both(const VerifyOptions& options, const Config& config, Verifier::Side& reference,
-                      Verifier::Side& candidate) {
-  const Network& ours = candidate.network;
-  const Network& theirs = reference.network;
-  require(ours.inputs().size() == theirs.inputs().size(),
-          "the networks have {} and {} inputs, so they are not forms of one", ours.inputs().size(),
-          theirs.inputs().size());
-  InputFeed feed(ours, config, options.source.inputs, config.dataset);
-  const Sample sample = feed.next().value();
-  candidate.inputs = feed.prepare(sample).tensors;
-  reference.inputs = InputFeed(theirs, config, {}).prepare(sample).tensors;
+/// Random numbers are made for the reference, and packed for the candidate.
+void add_sample(Verifier& verifier, const Sample& sample, std::string name, InputFeed& ours,
+                InputFeed& theirs) {
+  std::vector<Tensor> candidate = ours.prepare(sample).tensors;
+  const std::vector<Tensor> reference = theirs.prepare(sample).tensors;
   for (std::size_t i = 0; i < sample.size(); ++i) {
-    const TensorType& type = candidate.inputs[i].type();
-    const Tensor plain = unpack(reference.inputs[i]);
-    if (sample[i] || type == reference.inputs[i].type()) continue;
+    const TensorType& type = candidate[i].type();
+    const Tensor plain = unpack(reference[i]);
+    if (sample[i] || type == reference[i].type()) continue;
     require(plain.type().shape == type.shape && plain.type().dtype == unpacked_type(type).dtype,
             "one side takes {} and the other {}, so give a picture with --input",
-            to_string(reference.inputs[i].type()), to_string(type));
-    candidate.inputs[i] = pack(plain, type);
+            to_string(reference[i].type()), to_string(type));
+    candidate[i] = pack(plain, type);
   }
-  return feed.is_random() ? "" : sample[feed.lead()]->name();
+  verifier.add_frame(std::move(name), reference, candidate);
+}
+
+void add_frames(Verifier& verifier, const VerifyOptions& options, const Config& config,
+                Strings& notes) {
+  const Network& ours = verifier.candidate().network;
+  const Network& theirs = verifier.reference().network;
+  InputFeed feed(ours, config, options.source.inputs, config.dataset);
+  InputFeed their_feed(theirs, config, {});
+  feed.split_stacks();
+  Progress progress("comparing", feed.count());
+  for (std::int64_t done = 0; done < options.limit; ++done) {
+    const std::optional<Sample> sample = feed.next();
+    if (!sample) break;
+    progress.show(done);
+    add_sample(verifier, *sample, feed.is_random() ? "" : (*sample)[feed.lead()]->name(), feed,
+               their_feed);
+  }
+  if (feed.skipped_count() > 0)
+    notes.push_back("skipped " + count_of(feed.skipped_count(), "damaged input"));
 }
 
 void check_result(const Verifier& verifier, std::optional<double> min_cosine) {
   const Network& network = verifier.candidate().network;
+  const std::string input =
+      verifier.frames().size() > 1 ? ", for " + verifier.worst_frame().name : "";
   const std::vector<ValueCheck>& checks = verifier.checks();
   if (const auto first = std::ranges::find_if(checks, &ValueCheck::differs); first != checks.end())
-    throw CheckError("the first op that differs is " + describe(network.ops[first->op_index]));
+    throw CheckError("the first op that differs is " + describe(network.ops[first->op_index]) +
+                     input);
   if (!min_cosine) return;
   const std::vector<const ValueCheck*> outputs = output_checks(verifier);
   require(!outputs.empty(), "--min-cosine: the two sides have no output in common");
   for (const ValueCheck* check : outputs) {
     if (check->accumulated.cosine >= *min_cosine) continue;
-    throw CheckError(fmt::format("the cosine of output '{}' is {:.6f}, below {}",
+    throw CheckError(fmt::format("the cosine of output '{}' is {:.6f}, below {}{}",
                                  network.value(check->value).name, check->accumulated.cosine,
-                                 *min_cosine));
+                                 *min_cosine, input));
   }
 }
 
@@ -124,11 +141,13 @@ void verify_network(const VerifyOptions& options) {
         side->device->info().url);
   }
   std::tie(reference.network, candidate.network) = build_both(options, source);
-  VerifyContext context{feed_both(options, config, reference, candidate)};
+  require(candidate.network.inputs().size() == reference.network.inputs().size(),
+          "the networks have {} and {} inputs, so they are not forms of one",
+          candidate.network.inputs().size(), reference.network.inputs().size());
+  VerifyContext context;
   if (const std::optional<std::string> note = calibration_note(candidate.network))
     context.notes.push_back(*note);
 
-  Progress progress("running each op alone", std::ssize(candidate.network.ops));
   Verifier verifier(std::move(reference), std::move(candidate), config.model.threads);
   const auto write = [&] {
     deliver(targets,
@@ -137,10 +156,12 @@ void verify_network(const VerifyOptions& options) {
     if (!options.dump.empty()) dump_values(verifier, to_path(options.dump));
   };
   try {
+    add_frames(verifier, options, config, context.notes);
+    Progress progress("running each op alone", std::ssize(verifier.candidate().network.ops));
     verifier.isolate(!options.quick,
                      [&](std::size_t done) { progress.show(static_cast<std::int64_t>(done)); });
   } catch (const Error&) {
-    write();
+    if (!verifier.frames().empty()) write();
     throw;
   }
   write();
@@ -161,7 +182,8 @@ Action verify_command(Flags& flags) {
   flags.text("--reference", options.reference, "SOURCE",
              "Another file of the same network to compare with, such as its ONNX model");
   flags.number("--min-cosine", options.min_cosine, -1, 1, "X",
-               "Exit with code 1 if an output's cosine similarity is below this");
+               "Exit with code 1 if an output's cosine similarity is below this, for any input");
+  flags.integer("--limit", options.limit, 1, Flags::largest, "Compare on only the first N inputs");
   flags.flag("--quick", options.quick,
              "Rank layers by their own error, without following it to the outputs");
   flags.flag("--all", options.all, "Print every value");

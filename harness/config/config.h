@@ -31,6 +31,12 @@ struct ModelSettings {
   std::optional<std::filesystem::path> dir;
   std::optional<Stage> stage;
   std::optional<int> bits;
+  bool chooses_bits = false;  ///< For `bits: auto`, when `bits` is 8.
+  double int16_share = 0.15;
+  bool is_minmax = false;  ///< For `quantizer: minmax`.
+  bool fuse_activations = true;
+  bool symmetric = false;
+  bool per_tensor = false;
   /// From `device`, or else from `run_backend`, `sim`, `cudamode` and `ip`. Not checked as a URL.
   std::string device = "host://";
   bool mmu = false;

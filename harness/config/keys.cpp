@@ -29,6 +29,7 @@ constexpr std::array<std::string_view, 4> task_words = {"none", "classify", "det
 constexpr std::array<std::string_view, 5> fpga_words = {"ImageMake", "DetPost", "SegPost",
                                                         "GridSample", "WarpAffine"};
 constexpr std::array<std::string_view, 3> head_words = {"yolov5", "yolox", "yolov8"};
+constexpr std::array<std::string_view, 2> quantizer_words = {"adaptive", "minmax"};
 constexpr std::array<std::string_view, 3> backend_words = {"host", "buyi", "zg330"};
 
 constexpr std::pair<std::string_view, std::string_view> other_spellings[] = {
@@ -102,8 +103,10 @@ void read_stage(Draft& draft, const Node& value) {
 }
 
 void read_bits(Draft& draft, const Node& value) {
-  if (value.scalar != "8" && value.scalar != "16") value.refuse("8 or 16");
-  draft.model.bits = value.as_integer(8, 16);
+  draft.model.chooses_bits = to_lower(value.scalar) == "auto";
+  if (!draft.model.chooses_bits && value.scalar != "8" && value.scalar != "16")
+    value.refuse("8, 16 or auto");
+  draft.model.bits = value.scalar == "16" ? 16 : 8;
 }
 
 void read_ip(Draft& draft, const Node& value) {
@@ -219,6 +222,11 @@ constexpr ConfigKey keys[] = {
     {"imodel.dir", "imodel.net_dir", READ(d.model.dir = input_path(d, v))},
     {"imodel.stage", "", read_stage},
     {"imodel.bits", "", read_bits},
+    {"imodel.int16_share", "", READ(d.model.int16_share = v.as_number(0, 1))},
+    {"imodel.quantizer", "", READ(d.model.is_minmax = choice<int>(v, quantizer_words) == 1)},
+    {"imodel.fuse_activations", "", READ(d.model.fuse_activations = v.as_bool())},
+    {"imodel.symmetric", "", READ(d.model.symmetric = v.as_bool())},
+    {"imodel.per_tensor", "", READ(d.model.per_tensor = v.as_bool())},
     {"imodel.device", "", READ(d.model.device = v.as_text())},
     {"imodel.sim", "", READ(d.sim = v.as_bool())},
     {"imodel.cudamode", "", READ(d.cudamode = v.as_bool())},

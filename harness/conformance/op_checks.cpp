@@ -78,12 +78,14 @@ class Sketch {
   std::mt19937 random_;
 };
 
-Network compiled(const Network& network, Stage stage, int bits = 8, bool reuses_memory = false) {
+Network compiled(const Network& network, Stage stage, int bits = 8, bool reuses_memory = false,
+                 bool fuses = false) {
   return compile(network, stage,
                  {.evaluate = evaluate,
                   .calibrate = calibrate_on({random_inputs(network, 1), random_inputs(network, 2)}),
                   .bits = bits,
-                  .reuse_memory = reuses_memory});
+                  .reuse_memory = reuses_memory,
+                  .fuse_activations = fuses});
 }
 
 /// NPU, then CPU, then NPU again, with a value that skips the CPU's part.
@@ -107,7 +109,8 @@ class Yardstick {
   explicit Yardstick(Trial& trial) : trial_(trial) {}
 
   void expect_exact(const Network& network, int bits, const std::string& what) {
-    const Network quantized = compiled(network, std::max(network.stage, Stage::quantized), bits);
+    const Network quantized = compiled(network, std::max(network.stage, Stage::quantized), bits,
+                                       false, trial_.device->info().runs_activations);
     Session reference(quantized, {open_device("host://")});
     Network merged = compiled(quantized, Stage::generated, bits, true);
     merge_hard_ops(merged);
@@ -230,6 +233,23 @@ void runs_every_kind(Trial& trial) {
   yardstick.finish();
 }
 
+/// Two of EfficientNet's blocks, whose ops get activations, zero points and scales by channel.
+void runs_activations(Trial& trial) {
+  if (!trial.device->info().runs_activations) throw Skipped{"it says that it does not"};
+  Sketch net({2, 5, 9, 7});
+  const auto silu = [&](ValueId x) { return net.op("Mul", {x, net.op("Sigmoid", {x})}); };
+  ValueId x = net.conv(Sketch::input, 13);
+  for (const std::int64_t channels : {33, 8}) {
+    const ValueId wide = silu(net.conv(silu(net.conv(x, channels, 1)), channels, 3, channels));
+    const ValueId mean = net.op("AveragePool", {wide}, {{"kernel_shape", Ints{9, 7}}});
+    const ValueId gate = net.op("Sigmoid", {net.conv(mean, channels, 1)});
+    x = net.op("Add", {net.conv(net.op("Mul", {wide, gate}), 13, 1), x});
+  }
+  Yardstick yardstick(trial);
+  yardstick.expect_exact(net.finish({net.conv(x, 4)}), 8, "activations");
+  yardstick.finish();
+}
+
 void leaves_and_returns(Trial& trial) {
   Yardstick yardstick(trial);
   yardstick.expect_exact(mixed_network(), 8, "NPU, CPU, NPU");
@@ -345,6 +365,7 @@ std::vector<Check> op_checks() {
           {"convolves exactly at 16 bits", convolves<16>},
           {"runs every kind of hard op exactly at 8 bits", runs_every_kind<8>},
           {"runs every kind of hard op exactly at 16 bits", runs_every_kind<16>},
+          {"runs activations and scales by channel exactly", runs_activations},
           {"runs a network that leaves the NPU and comes back", leaves_and_returns},
           {"runs the given network exactly", runs_given_network},
           {"runs float networks", runs_floats},

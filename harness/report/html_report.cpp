@@ -45,6 +45,8 @@ Json page_json(const Profile& profile) {
   if (!has_wall(profile)) json.erase("wall_ms");
   json["title"] = title_of(profile);
   json["simulator"] = simulator_remark(profile);
+  if (profile.quantization_check)
+    json["checked"] = "Checked when compiled: " + to_string(*profile.quantization_check) + ".";
   json["whole_ms"] = whole_ms(profile);
   json["ops_whole_ms"] = whole_ms(profile) / phase_scale(profile);
   json["losses"] = losses_of(profile);

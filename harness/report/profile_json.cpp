@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/quantization_check_json.h"
 #include "harness/report/classic.h"
 #include "harness/report/findings.h"
 #include "harness/report/views.h"
@@ -143,6 +144,8 @@ Json profile_to_json(const Profile& profile) {
     return Json{{"text", finding.text}, {"settings", finding.settings}};
   });
   json["notes"] = profile.notes;
+  if (profile.quantization_check)
+    json["quantization_check"] = check_to_json(profile.quantization_check);
   json["profiler"] = {{"overhead_ms", or_null(profile.overhead_ms)},
                       {"dropped_events", profile.dropped_events},
                       {"invalid_events", profile.invalid_events}};

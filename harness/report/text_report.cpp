@@ -224,6 +224,8 @@ std::string text_report(const Profile& profile, std::size_t count) {
         "An op marked + also did the work of later ones, {} in all, and has their time.\n",
         count_of(fused, "op"));
   }
+  if (profile.quantization_check)
+    notes += "Checked when compiled: " + to_string(*profile.quantization_check) + ".\n";
   for (const std::string& note : profile.notes) notes += "Note: " + to_one_line(note) + "\n";
   add(notes);
   return text;

@@ -90,6 +90,27 @@ Tensor fit_tensor(const TensorFile& file, std::string_view input_name, const Ten
   return make_tensor(type, values);
 }
 
+std::int64_t stacked_frames(const TensorFile& file, const Shape& shape) {
+  if (file.shape.empty() || file.shape == shape || file.bytes.empty()) return 0;
+  const Shape each(file.shape.begin() + 1, file.shape.end());
+  if (each == shape) return file.shape[0];
+  const bool is_batched =
+      shape.size() > 1 && shape[0] > 0 && each == Shape(shape.begin() + 1, shape.end());
+  return is_batched ? ceil_div(file.shape[0], shape[0]) : 0;
+}
+
+TensorFile frame_of_stack(const TensorFile& file, const Shape& shape, std::int64_t index) {
+  TensorFile frame{file.path, file.tensor_name, file.dtype, shape};
+  frame.bytes.resize(element_count(shape) * file.bytes_each());
+  for (std::size_t done = 0; done < frame.bytes.size();) {
+    const std::size_t from = (index * frame.bytes.size() + done) % file.bytes.size();
+    const std::size_t size = std::min(frame.bytes.size() - done, file.bytes.size() - from);
+    std::copy_n(&file.bytes[from], size, &frame.bytes[done]);
+    done += size;
+  }
+  return frame;
+}
+
 void write_npy(const fs::path& path, const Tensor& tensor) {
   OutputFile file(path);
   file.write(npy_header(tensor.type().dtype, tensor.type().storage_shape()));

@@ -32,6 +32,12 @@ TensorFile read_tensor_file(const std::filesystem::path& path);
 /// have the type's storage shape, but may lack a leading 1. Throws InputError otherwise.
 Tensor fit_tensor(const TensorFile& file, std::string_view input_name, const TensorType& type);
 
+/// How many tensors of `shape` the file stacks: along their first axis, or along one before it. 0
+/// if it is no such stack, or has just that shape. A last one that is not full counts.
+std::int64_t stacked_frames(const TensorFile& file, const Shape& shape);
+/// One of those. Past its end, the file starts again.
+TensorFile frame_of_stack(const TensorFile& file, const Shape& shape, std::int64_t index);
+
 /// Writes the tensor as it is stored: a padded or tiled one has its storage shape.
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 

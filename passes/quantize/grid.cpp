@@ -9,13 +9,15 @@
 
 namespace npuscope::passes {
 
-Grid Grid::covering(Range range, int bits) {
+Grid Grid::covering(Range range, int bits, bool symmetric) {
   const DType dtype = bits == 16 ? DType::int16 : DType::int8;
   const IntegerRange stored = integer_range(dtype);
   const double low = std::min(range.min, 0.0F);
   double high = std::max(range.max, 0.0F);
   // A value that was zero throughout calibration still needs a usable scale.
   if (high - low < 1e-20) high = low + 1;
+  if (symmetric)
+    return {dtype, static_cast<float>(std::max(-low, high) / static_cast<double>(stored.max))};
   const auto scale =
       static_cast<float>((high - low) / static_cast<double>(stored.max - stored.min));
   const std::int64_t zero_point =

@@ -17,7 +17,7 @@ struct Grid {
   std::int32_t zero_point = 0;
 
   /// Spans `range` and zero, which it holds exactly.
-  static Grid covering(Range range, int bits);
+  static Grid covering(Range range, int bits, bool symmetric = false);
   static Grid of(const TensorType& type);
 
   TensorType type(Shape shape) const {

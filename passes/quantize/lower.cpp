@@ -9,10 +9,13 @@
 #include "graph/builder.h"
 #include "graph/constants.h"
 #include "graph/npu.h"
+#include "graph/ops/operand_scales.h"
 #include "graph/ops/product.h"
 #include "graph/ops/reduction.h"
 #include "graph/ops/selection.h"
 #include "passes/optimize/steps.h"
+#include "passes/quantize/channel_grids.h"
+#include "passes/quantize/filters.h"
 #include "passes/quantize/grid.h"
 
 namespace npuscope::passes {
@@ -20,13 +23,16 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(Network& network, const Evaluator& evaluate)
-      : network_(network), builder_(network), evaluate_(evaluate) {}
+  Lowering(Network& network, const Evaluator& evaluate, bool has_zero_points)
+      : network_(network),
+        builder_(network),
+        evaluate_(evaluate),
+        has_zero_points_(has_zero_points) {}
 
   WeightScales run() {
     for (Op& op : std::exchange(network_.ops, {})) {
       if (!lower_integer_product(op) && !lower_integer_copy(op) && !lower_batch_norm(op) &&
-          !lower_reduction(op)) {
+          !lower_reduction(op) && !lower_channel_rounding(op)) {
         add(std::move(op));
       }
     }
@@ -36,6 +42,13 @@ class Lowering {
  private:
   /// The scale and zero point inputs of a QuantizeLinear.
   using Parameters = std::array<ValueId, 2>;
+
+  /// A feature map with a grid for each channel, as whole steps from zero.
+  struct Steps {
+    ValueId rounded = no_value;
+    std::optional<Op> shift;  ///< The Sub that gives them from int8, where zero points differ.
+    ChannelGrids grids;
+  };
 
   bool is_constant(ValueId id) const {
     return id == no_value || network_.value(id).constant.has_value();
@@ -47,6 +60,10 @@ class Lowering {
         std::ranges::all_of(op.inputs, [&](ValueId id) { return is_constant(id); })) {
       note_scales(op);
       return fold(network_, op, evaluate_);
+    }
+    take_channel_scales(op);
+    for (const ValueId id : op.inputs) {
+      if (auto deferred = deferred_.extract(id)) add(std::move(deferred.mapped()));
     }
     if (op.type == "QuantizeLinear" && model_grid(network_, op)) quantizers_[op.outputs[0]] = op;
     if (op.type == "DequantizeLinear") dequantized_.insert(op.outputs[0]);
@@ -157,6 +174,83 @@ class Lowering {
     return true;
   }
 
+  /// The NPU has one scale a feature map. So a rounding with one for each channel becomes a
+  /// division by the scales, a rounding to whole numbers, and a multiplication by the scales. Zero
+  /// points that differ are added and taken away around that rounding. The products on both sides
+  /// take all this in.
+  bool lower_channel_rounding(const Op& op) {
+    const std::optional<ChannelGrids> grids = channel_grids(network_, op);
+    if (!grids) return false;
+    if (op.type == "QuantizeLinear") {
+      deferred_[op.outputs[0]] = op;
+      channel_quantizers_[op.outputs[0]] = op;
+      return true;
+    }
+    const auto quantizer = channel_quantizers_.find(op.inputs[0]);
+    if (quantizer == channel_quantizers_.end() ||
+        channel_grids(network_, quantizer->second) != grids)
+      return false;
+
+    Shape shape(network_.type(op.outputs[0]).rank() - grids->axis, 1);
+    shape[0] = std::ssize(grids->scales);
+    const auto by_channel = [&](const char* type, ValueId value, const Floats& numbers) {
+      return builder_.derive(op, type, {value, builder_.add_constant(op.name, shape, numbers)});
+    };
+    const auto rounded = [&]<typename T>(ValueId value, T zero_point) {
+      const ValueId one = builder_.add_constant(op.name, {}, Floats{1});
+      const ValueId zero = builder_.add_constant(op.name, {}, std::vector{zero_point});
+      const ValueId stored = defer(builder_.derive(op, "QuantizeLinear", {value, one, zero}));
+      return defer(builder_.derive(op, "DequantizeLinear", {stored, one, zero}));
+    };
+    Steps& steps = steps_[op.inputs[0]];
+    if (steps.rounded == no_value) {
+      const Floats& zeros = grids->zero_points;
+      Floats inverses = grids->scales;
+      for (float& inverse : inverses) inverse = 1 / inverse;
+      const ValueId divided = defer(by_channel("Mul", quantizer->second.inputs[0], inverses));
+      if (std::ranges::count(zeros, zeros[0]) == std::ssize(zeros)) {
+        steps.rounded = rounded(divided, static_cast<std::int8_t>(zeros[0]));
+      } else {
+        steps.shift = by_channel(
+            "Sub", rounded(defer(by_channel("Add", divided, zeros)), std::int8_t{0}), zeros);
+        steps.rounded = rounded(defer(*steps.shift), std::int16_t{0});
+      }
+      steps.grids = *grids;
+    }
+    Op& scaling = deferred_[op.outputs[0]] = by_channel("Mul", steps.rounded, grids->scales);
+    scaling.outputs = op.outputs;
+    steps_[op.outputs[0]] = steps;
+    return true;
+  }
+
+  /// Gives `op` a new output, and adds it only once that is read.
+  ValueId defer(Op op) {
+    const ValueId output = builder_.append(std::move(op))[0];
+    deferred_[output] = std::move(network_.ops.back());
+    network_.ops.pop_back();
+    return output;
+  }
+
+  /// Lets a product read whole steps, with its input's scales in its weights.
+  void take_channel_scales(Op& op) {
+    if (op.type != "Conv" && op.type != "ConvTranspose" && op.type != "MatMul") return;
+    const auto input = steps_.find(op.inputs[0]);
+    if (input == steps_.end() || !npu_refusal({network_, op}).empty() || !is_constant(op.inputs[1]))
+      return;
+    const Steps& steps = input->second;
+    if (steps.grids.axis != channel_axis(op, network_.type(op.inputs[0]))) return;
+    const auto own = scales_.find(op.inputs[1]);
+    const auto [weights, scales] = with_input_scales(
+        {network_, op}, own == scales_.end() ? ModelScales() : own->second, steps.grids.scales);
+    const Value old = network_.value(op.inputs[1]);
+    op.inputs[0] = steps.rounded;
+    // Each reader gets a Sub of its own to take in.
+    if (has_zero_points_ && steps.shift && is_depthwise({network_, op}))
+      op.inputs[0] = defer(builder_.derive(op, "Sub", steps.shift->inputs));
+    op.inputs[1] = builder_.add_constant(old.name, old.type.shape, weights);
+    scales_[op.inputs[1]] = scales;
+  }
+
   /// A batch norm that no convolution took in becomes a depthwise one, which rounds only once. In a
   /// quantized model it stays in float unless the model has rounded its input.
   bool lower_batch_norm(const Op& norm) {
@@ -202,15 +296,19 @@ class Lowering {
   Network& network_;
   Builder builder_;
   const Evaluator& evaluate_;
+  bool has_zero_points_;
   WeightScales scales_;
   std::map<ValueId, Op> quantizers_;  ///< By their outputs.
   std::set<ValueId> dequantized_;
+  std::map<ValueId, Op> deferred_;  ///< By their outputs, as is the next.
+  std::map<ValueId, Op> channel_quantizers_;
+  std::map<ValueId, Steps> steps_;  ///< For the integers of those, and for their real numbers.
 };
 
 }  // namespace
 
-WeightScales lower(Network& network, const Evaluator& evaluate) {
-  WeightScales scales = Lowering(network, evaluate).run();
+WeightScales lower(Network& network, const Evaluator& evaluate, bool has_zero_points) {
+  WeightScales scales = Lowering(network, evaluate, has_zero_points).run();
   if (scales.empty()) return scales;
   // Weights that arrived quantized are constants only now. A factor goes into their scales, and
   // their integers stay.

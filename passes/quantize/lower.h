@@ -18,7 +18,8 @@ using WeightScales = std::map<ValueId, ModelScales>;
 
 /// Brings every model to one form: float ops of the types that the NPU has, with constant float
 /// weights. Where the model itself rounds a feature map, a QuantizeLinear and a DequantizeLinear
-/// remain. Values keep their ids.
-WeightScales lower(Network& network, const Evaluator& evaluate);
+/// remain. Values keep their ids. With `has_zero_points`, a depthwise Conv is sure to get those of
+/// `fuse_operands`.
+WeightScales lower(Network& network, const Evaluator& evaluate, bool has_zero_points);
 
 }  // namespace npuscope::passes

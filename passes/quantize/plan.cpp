@@ -7,6 +7,8 @@
 #include "graph/npu.h"
 #include "graph/wildcards.h"
 #include "passes/quantize/functions.h"
+#include "passes/quantize/fuse.h"
+#include "passes/quantize/poles.h"
 
 namespace npuscope::passes {
 namespace {
@@ -42,33 +44,30 @@ bool has_wide_range(const Op& lookup) {
 
 class Planner {
  public:
-  Planner(const Network& network, const std::vector<Op>& ops, const CompileOptions& options)
-      : network_(network),
-        ops_(ops),
-        uses_(ops, network.values.size()),
-        options_(options),
-        plan_{std::vector<OpPlan>(ops.size()), std::vector<ValuePlan>(network.values.size())},
-        feeds_product_(ops.size()),
-        feeds_product_unrounded_(ops.size()) {}
+  Planner(Plan& plan, const CompileOptions& options)
+      : plan_(plan), network_(plan.network), ops_(plan.ops), uses_(plan.uses), options_(options) {}
 
-  Plan run() {
+  void run() {
     describe_ops();
+    find_inner_values();
+    if (!plan_.arrives_quantized) keep_poles_in_float(plan_, options_.evaluate);
     // The model's own grids decide where some ops go; where ops go decides the rest.
     choose_grid_sources();
-    find_ops_before_products(feeds_product_, true);
-    find_ops_before_products(feeds_product_unrounded_, false);
+    if (plan_.arrives_quantized && fuses(options_)) fuse_operands(plan_);
+    if (plan_.arrives_quantized && is_adaptive()) respect_float_layers();
+    if (fuses(options_)) {
+      fuse_activations(plan_, options_.evaluate);
+      choose_grid_sources();
+    }
+    feeds_product_ = ops_before_products(true);
+    feeds_product_unrounded_ = ops_before_products(false);
     place_ops();
     choose_grid_sources();
-    return std::move(plan_);
+    if (is_adaptive()) spare_values();
   }
 
  private:
-  std::vector<ValueId> feature_inputs(const Op& op) const {
-    std::vector<ValueId> inputs(
-        op.inputs.begin(), op.inputs.begin() + std::min(feature_input_count(op), op.inputs.size()));
-    std::erase_if(inputs, [&](ValueId id) { return network_.value(id).constant.has_value(); });
-    return inputs;
-  }
+  bool is_adaptive() const { return options_.quantizer == Quantizer::adaptive; }
 
   const Op* producer(ValueId id) const {
     return uses_.producer(id) == Uses::none ? nullptr : &ops_[uses_.producer(id)];
@@ -79,7 +78,7 @@ class Planner {
     const std::vector<bool> in_int16 = named_ops(ops_, options_.keep_int16, "keep_int16");
     for (std::size_t i = 0; i < ops_.size(); ++i) {
       const Op& op = ops_[i];
-      OpPlan& plan = plan_.ops[i];
+      OpPlan& plan = plan_.of_op[i];
       plan.bits = in_int16[i] ? 16 : options_.bits;
       if (op.kind == OpKind::io) continue;
       plan.kept_in_float = in_float[i];
@@ -88,10 +87,10 @@ class Planner {
         if (network_.type(op.outputs[0]).dtype != DType::float32) plan.cpu_reason = "it gives bool";
         // An activation belongs to the layer before it.
         const int before = uses_.producer(op.inputs[0]);
-        if (before != Uses::none) plan.bits = std::max(plan.bits, plan_.ops[before].bits);
+        if (before != Uses::none) plan.bits = std::max(plan.bits, plan_.of_op[before].bits);
       }
       const std::optional<Grid> grid = model_grid(network_, op);
-      arrives_quantized_ = arrives_quantized_ || grid.has_value();
+      plan_.arrives_quantized = plan_.arrives_quantized || grid.has_value();
       if (grid && op.type == "DequantizeLinear") {
         const Op* before = producer(op.inputs[0]);
         if (before != nullptr && model_grid(network_, *before) == grid)
@@ -100,10 +99,29 @@ class Planner {
     }
   }
 
+  void find_inner_values() {
+    std::vector<bool> follows(network_.values.size());
+    std::vector<bool> leads(network_.values.size());
+    const auto spread = [](const Op& op, const auto& from, const auto& to,
+                           std::vector<bool>& marks) {
+      if (class_of(op) != OpClass::product &&
+          std::ranges::none_of(from, [&](ValueId id) { return id != no_value && marks[id]; }))
+        return;
+      for (const ValueId id : to) {
+        if (id != no_value) marks[id] = true;
+      }
+    };
+    for (const Op& op : ops_) spread(op, op.inputs, op.outputs, follows);
+    for (auto op = ops_.rbegin(); op != ops_.rend(); ++op)
+      spread(*op, op->outputs, op->inputs, leads);
+    for (std::size_t id = 0; id < leads.size(); ++id)
+      plan_.values[id].is_inner = follows[id] && leads[id];
+  }
+
   /// What the op at `reader` would have `value` rounded to.
   ValuePlan wish_of(int reader, ValueId value) const {
     const Op& op = ops_[reader];
-    const OpPlan& plan = plan_.ops[reader];
+    const OpPlan& plan = plan_.of_op[reader];
     ValuePlan wish{{std::nullopt, value}, plan.on_npu ? plan.bits : 8};
     if (op.type == "QuantizeLinear" && value == op.inputs[0]) {
       if (const std::optional<Grid> grid = model_grid(network_, op)) wish.source = {grid};
@@ -125,7 +143,8 @@ class Planner {
     for (std::size_t i = ops_.size(); i-- > 0;) {
       for (const ValueId id : ops_[i].outputs) {
         const GridSource own{std::nullopt, id};
-        ValuePlan plan{own, plan_.ops[i].bits};
+        ValuePlan plan{
+            .source = own, .bits = plan_.of_op[i].bits, .is_inner = plan_.values[id].is_inner};
         for (const int reader : uses_.consumers(id)) {
           const ValuePlan wish = wish_of(reader, id);
           plan.source = reader == uses_.consumers(id).front() || wish.source == plan.source
@@ -139,11 +158,36 @@ class Planner {
   }
 
   bool can_run(std::size_t i) const {
-    return ops_[i].kind != OpKind::io && plan_.ops[i].cpu_reason.empty();
+    return ops_[i].kind != OpKind::io && plan_.of_op[i].cpu_reason.empty();
+  }
+
+  /// Quantizers leave some layers in float on purpose, as NNCF does in squeeze-and-excitation
+  /// blocks. A model that leaves most of its work so is only partly quantized, and the rest is
+  /// calibrated.
+  void respect_float_layers() {
+    std::vector<bool> is_rounded(plan_.values.size());
+    std::vector<std::size_t> in_float;
+    std::int64_t balance = 0;
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      const Op& op = ops_[i];
+      if (op.kind == OpKind::io) continue;
+      const bool reads_rounded =
+          std::ranges::all_of(plan_.feature_inputs(op), [&](ValueId id) { return is_rounded[id]; });
+      for (const ValueId id : op.outputs)
+        is_rounded[id] =
+            model_grid(network_, op) || ((only_copies(op) || only_clamps(op)) && reads_rounded);
+      if (class_of(op) != OpClass::product || !can_run(i)) continue;
+      balance += (reads_rounded ? 1 : -1) * count_macs(network_, op);
+      if (!reads_rounded && plan_.of_op[i].bits == options_.bits) in_float.push_back(i);
+    }
+    for (const std::size_t i : in_float) {
+      if (balance > 0) plan_.of_op[i].cpu_reason = "the model leaves this layer in float";
+    }
   }
 
   /// Marks the products on the NPU, and the ops that lead to one through ops that the NPU can run.
-  void find_ops_before_products(std::vector<bool>& marks, bool through_roundings) const {
+  std::vector<bool> ops_before_products(bool through_roundings) const {
+    std::vector<bool> marks(ops_.size());
     for (std::size_t i = ops_.size(); i-- > 0;) {
       if (!can_run(i) && !(through_roundings && model_grid(network_, ops_[i]))) continue;
       marks[i] = class_of(ops_[i]) == OpClass::product;
@@ -151,11 +195,12 @@ class Planner {
         for (const int reader : uses_.consumers(id)) marks[i] = marks[i] || marks[reader];
       }
     }
+    return marks;
   }
 
   bool is_quantized(ValueId id) const {
     const Op* op = producer(id);
-    return op != nullptr && (plan_.ops[uses_.producer(id)].on_npu ||
+    return op != nullptr && (plan_.of_op[uses_.producer(id)].on_npu ||
                              (op->type == "DequantizeLinear" && model_grid(network_, *op)));
   }
 
@@ -163,18 +208,20 @@ class Planner {
   std::string reason_to_stay(std::size_t i) const {
     const Op& op = ops_[i];
     if (class_of(op) == OpClass::product) return "";
-    const std::vector<ValueId> inputs = feature_inputs(op);
+    const std::vector<ValueId> inputs = plan_.feature_inputs(op);
     const auto quantized =
         std::ranges::count_if(inputs, [&](ValueId id) { return is_quantized(id); });
     const bool model_rounds = plan_.values[op.outputs[0]].source.from_model.has_value();
     // Up to its next rounding, a quantized model gets no scale that it did not bring.
-    const bool may_round = model_rounds || !arrives_quantized_ || feeds_product_unrounded_[i];
+    const bool may_round = model_rounds || !plan_.arrives_quantized || feeds_product_unrounded_[i];
     const bool takes_floats = only_copies(op) || (quantized > 0 && feeds_product_unrounded_[i]);
     if (feeds_product_[i] && may_round && (takes_floats || quantized == std::ssize(inputs)))
       return "";
     if (quantized < std::ssize(inputs)) return "an input is in float on the CPU";
     if (model_rounds || (only_copies(op) && op.type != "Concat")) return "";
-    if (arrives_quantized_) return "the model leaves its result in float";
+    // At 16 bits, its few results save the CPU a whole feature map.
+    if (plan_.arrives_quantized && is_adaptive() && op.type == "AveragePool") return "";
+    if (plan_.arrives_quantized) return "the model leaves its result in float";
     if (op.type == "Concat")
       return "no product follows, and in float its inputs keep their own scales";
     const bool with_constant = inputs.size() < op.inputs.size();
@@ -185,25 +232,65 @@ class Planner {
   void place_ops() {
     for (std::size_t i = 0; i < ops_.size(); ++i) {
       if (!can_run(i)) continue;
-      plan_.ops[i].cpu_reason = reason_to_stay(i);
-      plan_.ops[i].on_npu = plan_.ops[i].cpu_reason.empty();
+      plan_.of_op[i].cpu_reason = reason_to_stay(i);
+      plan_.of_op[i].on_npu = plan_.of_op[i].cpu_reason.empty();
     }
   }
 
+  void spare_values() {
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      const bool is_product = class_of(ops_[i]) == OpClass::product;
+      const auto needs_8_bits = [&](int reader) {
+        return plan_.of_op[reader].on_npu &&
+               (!plan_.arrives_quantized || class_of(ops_[reader]) == OpClass::product);
+      };
+      for (const ValueId id : ops_[i].outputs) {
+        ValuePlan& plan = plan_.values[id];
+        if (!plan_.of_op[i].on_npu || plan.bits == 16 || plan.source.from_model) continue;
+        plan.is_spared = (plan_.arrives_quantized ||
+                          (options_.fuse_activations && is_product && plan.is_inner)) &&
+                         std::ranges::none_of(uses_.consumers(id), needs_8_bits) &&
+                         std::ranges::none_of(uses_.consumers(plan.source.range_of), needs_8_bits);
+        if (plan.is_spared) plan.bits = 16;
+      }
+    }
+  }
+
+  Plan& plan_;
   const Network& network_;
   const std::vector<Op>& ops_;
-  Uses uses_;
+  const Uses& uses_;
   const CompileOptions& options_;
-  Plan plan_;
-  bool arrives_quantized_ = false;
   std::vector<bool> feeds_product_;
   std::vector<bool> feeds_product_unrounded_;  ///< With none of the model's roundings on the way.
 };
 
 }  // namespace
 
-Plan make_plan(const Network& network, const std::vector<Op>& ops, const CompileOptions& options) {
-  return Planner(network, ops, options).run();
+std::vector<ValueId> Plan::feature_inputs(const Op& op) const {
+  std::vector<ValueId> inputs(
+      op.inputs.begin(), op.inputs.begin() + std::min(feature_input_count(op), op.inputs.size()));
+  std::erase_if(inputs, [&](ValueId id) { return network.value(id).constant.has_value(); });
+  return inputs;
+}
+
+bool Plan::has_weights(std::size_t index) const {
+  return of_op[index].on_npu && class_of(ops[index]) == OpClass::product &&
+         network.value(ops[index].inputs[1]).constant;
+}
+
+Function Plan::function_of(const Op& lookup, const Evaluator& evaluate) const {
+  return [this, &lookup, &evaluate](const Floats& points) {
+    return sample_function(network, lookup, points, evaluate);
+  };
+}
+
+Plan make_plan(const Network& network, const CompileOptions& options) {
+  const std::vector<Op> ops = group_functions(network);
+  Plan plan{network, ops, Uses(ops, network.values.size()), std::vector<OpPlan>(ops.size()),
+            std::vector<ValuePlan>(network.values.size())};
+  Planner(plan, options).run();
+  return plan;
 }
 
 }  // namespace npuscope::passes

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "graph/builder.h"
 #include "npuscope/passes/compile.h"
+#include "passes/quantize/curve.h"
 #include "passes/quantize/grid.h"
 
 namespace npuscope::passes {
@@ -29,18 +31,41 @@ struct GridSource {
 struct ValuePlan {
   GridSource source;
   int bits = 8;
+  /// It has 16 bits because no product reads it and 8 would be a needless rounding: it goes to the
+  /// CPU in mid-network, or a quantized model leaves it in float.
+  bool is_spared = false;
+  /// It has 16 bits because it lost much at 8, and so have the weights of the products that read
+  /// it.
+  bool is_chosen_wide = false;
+  bool is_inner = false;  ///< A product comes before it, and another after.
 };
 
+/// What is quantized, and how finely.
 struct Plan {
-  std::vector<OpPlan> ops;
+  const Network& network;  ///< As `lower` left it.
+  /// Those of `group_functions`. One that has taken in its neighbours, such as its activation, has
+  /// the attributes for that, and those ops as its body.
+  std::vector<Op> ops;
+  Uses uses;
+  std::vector<OpPlan> of_op;
   std::vector<ValuePlan> values;
+  bool arrives_quantized = false;
+  bool has_activations = false;
+
+  std::vector<ValueId> feature_inputs(const Op& op) const;
+  /// Whether the op at `index` is a product with constant weights on the NPU.
+  bool has_weights(std::size_t index) const;
+  /// That of a Lookup.
+  Function function_of(const Op& lookup, const Evaluator& evaluate) const;
 };
 
-/// Decides what is quantized, and how finely, for the result of `group_functions`.
-///
+inline bool fuses(const CompileOptions& options) {
+  return options.fuse_activations && options.quantizer == Quantizer::adaptive;
+}
+
 /// Every convolution and matrix product that the NPU can run goes there, and so does what lies
 /// between them. After the last one, an op stays only if that costs no more than its own rounding:
 /// a detector's head joins coordinates and scores, which no one scale could hold.
-Plan make_plan(const Network& network, const std::vector<Op>& ops, const CompileOptions& options);
+Plan make_plan(const Network& network, const CompileOptions& options);
 
 }  // namespace npuscope::passes

@@ -1,254 +1,113 @@
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
-#include "graph/builder.h"
 #include "graph/errors.h"
 #include "graph/npu.h"
 #include "passes/passes.h"
-#include "passes/quantize/functions.h"
-#include "passes/quantize/lower.h"
-#include "passes/quantize/plan.h"
-#include "passes/quantize/weights.h"
+#include "passes/quantize/output_error.h"
+#include "passes/quantize/sensitivity.h"
+#include "passes/quantize/threads.h"
 
 namespace npuscope::passes {
 namespace {
 
-/// Narrows the range of a function's input by the stretches at both ends over which its result does
-/// not visibly change, as a SiLU's does not below about -6. The grid is finer for it.
-Range without_flat_ends(Range range, const std::function<Floats(const Floats&)>& function,
-                        int bits) {
-  constexpr int intervals = 1024;
-  Floats points;
-  for (int i = 0; i <= intervals; ++i) {
-    points.push_back(range.min + (range.max - range.min) * static_cast<float>(i) / intervals);
-  }
-  const Floats results = function(points);
-  if (!std::ranges::all_of(results, [](float y) { return std::isfinite(y); })) return range;
-  const auto [least, greatest] = std::ranges::minmax(results);
-  const float unseen = (greatest - least) / static_cast<float>(8 << bits);
-  int low = 0;
-  int high = intervals;
-  while (low + 1 < high && std::fabs(results[low + 1] - results.front()) < unseen) ++low;
-  while (high - 1 > low && std::fabs(results[high - 1] - results.back()) < unseen) --high;
-  return {points[low], points[high]};
+/// For a check that is slow or tells little, and to name the worst layers.
+constexpr std::size_t few_frames = 2;
+constexpr std::size_t most_named_layers = 3;
+/// Ranking layers takes time that grows with the square of their number.
+constexpr std::size_t most_ops_to_rank = 3000;
+
+Frames first_of(const Frames& frames, std::size_t count) {
+  return {frames.begin(),
+          frames.begin() + static_cast<std::ptrdiff_t>(std::min(count, frames.size()))};
 }
 
-/// Writes the quantized network. Each float value of the lowered network keeps its id, and gets a
-/// quantized form beside it where the NPU needs one. Each form is made when it is first read.
-class Quantizer {
- public:
-  Quantizer(Network& network, const CompileOptions& options, WeightScales weight_scales)
-      : network_(network),
-        lowered_(network),
-        builder_(network),
-        options_(options),
-        weight_scales_(std::move(weight_scales)),
-        ops_(group_functions(network)),
-        uses_(ops_, network.values.size()),
-        plan_(make_plan(network, ops_, options)),
-        forms_(network.values.size()) {}
+/// For a model that needed no calibration. Such a one compiles even if its inputs cannot be read.
+Frames read_few_frames(const Network& network, const CalibrationData& data) {
+  Frames frames;
+  try {
+    const CalibrationData::Reader read = data.open(network);
+    while (frames.size() < few_frames) {
+      std::optional<CalibrationData::Frame> frame = read();
+      if (!frame) break;
+      frames.push_back(std::move(*frame));
+    }
+  } catch (const InputError&) {
+    frames.clear();
+  }
+  return frames;
+}
 
-  void run() {
-    network_.ops.clear();
-    for (std::size_t i = 0; i < ops_.size(); ++i) {
-      const Op& op = ops_[i];
-      const OpPlan& plan = plan_.ops[i];
-      if (plan.on_npu) {
-        add_quantized(op, plan.bits);
-      } else if (plan.rounds != no_value) {
-        add_rounding(op, plan);
-      } else if (op.type == "Lookup") {
-        for (Op part : op.body) {
-          const Forms& forms = forms_[part.outputs[0]];
-          if (forms.has_float) continue;
-          // Another reader has the same part on the NPU, under its id.
-          if (forms.quantized != no_value) part.id = builder_.new_op_id();
-          add_float(part, plan);
-        }
-      } else {
-        add_float(op, plan);
-      }
+std::optional<QuantizationCheck> check(const Plan& plan, const Quantized& quantized,
+                                       const Calibration* calibration, const CalibrationData& data,
+                                       const Evaluator& evaluate) {
+  if (calibration == nullptr && !data.is_typical) return std::nullopt;
+  const bool is_held_out = calibration == nullptr || !calibration->held_out.empty();
+  Frames frames = calibration == nullptr ? read_few_frames(plan.network, data)
+                  : is_held_out          ? calibration->held_out
+                                         : calibration->first_frames;
+  if (!data.runs_hard_ops || !data.is_typical) frames = first_of(frames, few_frames);
+  const auto is_real = [&](ValueId id) { return plan.network.type(id).dtype == DType::float32; };
+  if (frames.empty() || std::ranges::none_of(plan.network.outputs(), is_real)) return std::nullopt;
+
+  std::vector<Network> networks = {plan.network, quantized.network};
+  networks[1].stage = Stage::quantized;
+  remove_unused(networks[1]);
+  if (data.runs_hard_ops) networks[1] = compile(networks[1], Stage::generated);
+  std::vector<Frames> outputs(networks.size());
+  for_each_index(networks.size(), data.threads, [&](std::size_t side, int) {
+    const CalibrationData::Runner run =
+        data.prepare(networks[side], std::max(data.threads / 2, 1), nullptr);
+    for (const CalibrationData::Frame& frame : frames) {
+      if (side == 0 && data.progress)
+        data.progress("checking", std::ssize(outputs[side]), std::ssize(frames));
+      outputs[side].push_back(run(frame));
+    }
+  });
+  QuantizationCheck result = OutputError(plan.network, outputs[0], evaluate).check(outputs[1]);
+  result.is_held_out = is_held_out;
+  result.is_against_model = calibration == nullptr;
+  if (!result.is_bad() || result.is_against_model || !data.is_typical ||
+      plan.ops.size() > most_ops_to_rank)
+    return result;
+  for (const Layer& layer :
+       rank_layers(plan, quantized, first_of(frames, few_frames), data, evaluate)) {
+    if (result.worst_layers.size() < most_named_layers && layer.noise > 0 && !layer.name.empty() &&
+        std::ranges::count(result.worst_layers, layer.name) == 0) {
+      result.worst_layers.push_back(layer.name);
     }
   }
-
- private:
-  struct Forms {
-    bool has_float = false;
-    ValueId quantized = no_value;
-    std::optional<Grid> lies_on;  ///< Rounding to this grid changes nothing.
-  };
-
-  Grid calibrated_grid(ValueId id, int bits) {
-    const std::string& name = lowered_.value(id).name;
-    if (ranges_.empty()) {
-      require(options_.calibrate != nullptr,
-              "value '{}' has no scale, and there is no calibration data", name);
-      ranges_ = options_.calibrate(lowered_);
-      require(ranges_.size() == lowered_.values.size(),
-              "calibration must give a range for each value");
-    }
-    Range range = ranges_[id];
-    require(std::isfinite(range.max - range.min),
-            "value '{}' became NaN or infinite during calibration; mend the data, or name its "
-            "layer in keep_float",
-            name);
-    const int reader = uses_.only_consumer(id);
-    if (reader != Uses::none && ops_[reader].type == "Lookup" && plan_.ops[reader].on_npu) {
-      const auto function = [&](const Floats& points) {
-        return sample_function(lowered_, ops_[reader], points, options_.evaluate);
-      };
-      range = without_flat_ends(range, function, bits);
-    }
-    return Grid::covering(range, bits);
-  }
-
-  Grid choose_grid(ValueId id) {
-    const auto& [source, bits] = plan_.values[id];
-    return source.from_model ? *source.from_model : calibrated_grid(source.range_of, bits);
-  }
-
-  Grid grid_of(ValueId quantized) const { return Grid::of(network_.type(quantized)); }
-
-  ValueId add_value_on(const Grid& grid, ValueId id) {
-    return builder_.add_value(lowered_.value(id).name, grid.type(lowered_.type(id).shape));
-  }
-
-  ValueId new_quantized(ValueId id, const Grid& grid) {
-    forms_[id].lies_on = grid;
-    return forms_[id].quantized = add_value_on(grid, id);
-  }
-
-  void add_conversion(const char* type, ValueId named_after, ValueId from, ValueId to) {
-    Op op{.id = builder_.new_op_id(),
-          .type = type,
-          .name = lowered_.value(named_after).name,
-          .inputs = {from},
-          .outputs = {to}};
-    network_.ops.push_back(std::move(op));
-  }
-
-  ValueId as_quantized(ValueId id) {
-    if (forms_[id].quantized == no_value) {
-      const Grid grid = forms_[id].lies_on ? *forms_[id].lies_on : choose_grid(id);
-      // `lies_on` stays as it is: the float form is not rounded.
-      forms_[id].quantized = add_value_on(grid, id);
-      add_conversion("Quantize", id, id, forms_[id].quantized);
-    }
-    return forms_[id].quantized;
-  }
-
-  void need_float(ValueId id) {
-    if (id == no_value || lowered_.value(id).constant || forms_[id].has_float) return;
-    add_conversion("Dequantize", id, forms_[id].quantized, id);
-    forms_[id].has_float = true;
-  }
-
-  /// The grid that all feature inputs of an op lie on, if they do.
-  std::optional<Grid> shared_grid(const Op& op) const {
-    const std::optional<Grid>& first = forms_[op.inputs[0]].lies_on;
-    for (std::size_t i = 1; i < feature_input_count(op); ++i) {
-      if (forms_[op.inputs[i]].lies_on != first) return std::nullopt;
-    }
-    return first;
-  }
-
-  void add_float(Op op, const OpPlan& plan) {
-    for (const ValueId id : op.inputs) need_float(id);
-    for (const ValueId id : op.outputs) {
-      forms_[id].has_float = true;
-      if (only_copies(op)) forms_[id].lies_on = shared_grid(op);
-      if (op.type == "DequantizeLinear") forms_[id].lies_on = model_grid(lowered_, op);
-    }
-    if (!plan.cpu_reason.empty()) op.tags[cpu_reason_tag] = plan.cpu_reason;
-    if (plan.kept_in_float) op.tags["keep_float"] = "true";
-    network_.ops.push_back(std::move(op));
-  }
-
-  /// Makes `result` the function `reals` of the points of `source`'s grid. A table that changes
-  /// nothing is left out: most Relus are just the saturation of the op before them.
-  void add_lookup(Op op, ValueId source, const Floats& reals, const Grid& grid) {
-    const ValueId result = op.outputs[0];
-    const Constant table = grid.store(reals);
-    if (grid == grid_of(source) &&
-        std::ranges::equal(table.bytes(), grid.store(grid.points()).bytes())) {
-      forms_[result].quantized = source;
-      forms_[result].lies_on = grid;
-      if (const auto maker = makers_.find(source); maker != makers_.end() && op.type == "Lookup") {
-        merge_origins(network_.ops[maker->second], op);
-      }
-      return;
-    }
-    op.type = "Lookup";
-    op.body.clear();
-    op.attributes.clear();
-    op.inputs = {source, builder_.add_constant(op.name + ".table",
-                                               {grid.dtype, {std::ssize(reals)}}, table)};
-    op.outputs = {new_quantized(result, grid)};
-    push_quantized(std::move(op));
-  }
-
-  /// The end of a QuantizeLinear and DequantizeLinear in a row.
-  void add_rounding(const Op& op, const OpPlan& plan) {
-    const Grid grid = *model_grid(lowered_, op);
-    const Forms before = forms_[plan.rounds];
-    if (before.quantized != no_value && before.lies_on == grid_of(before.quantized)) {
-      return add_lookup(op, before.quantized, before.lies_on->points(), grid);
-    }
-    // The pair stays for readers on the CPU. The NPU's form needs no detour through it.
-    add_float(op, plan);
-    const Shape& shape = lowered_.type(plan.rounds).shape;
-    if (shape.size() >= 2 && element_count(shape) > 0) {
-      add_conversion("Quantize", plan.rounds, plan.rounds, new_quantized(op.outputs[0], grid));
-    }
-  }
-
-  void add_quantized(const Op& real, int bits) {
-    Op op = real;
-    for (std::size_t i = 0; i < std::min(feature_input_count(op), op.inputs.size()); ++i) {
-      if (!lowered_.value(op.inputs[i]).constant) op.inputs[i] = as_quantized(op.inputs[i]);
-    }
-    if (op.type == "Lookup") {
-      const Floats reals =
-          sample_function(lowered_, real, grid_of(op.inputs[0]).points(), options_.evaluate);
-      return add_lookup(op, op.inputs[0], reals, choose_grid(op.outputs[0]));
-    }
-    if (class_of(op) == OpClass::product && network_.value(op.inputs[1]).constant) {
-      with_context(describe(op), [&] { quantize_weights(builder_, op, bits, weight_scales_); });
-    }
-    const bool one_grid = only_copies(op) && std::ranges::all_of(op.inputs, [&](ValueId id) {
-                            return grid_of(id) == grid_of(op.inputs[0]);
-                          });
-    for (ValueId& id : op.outputs) {
-      const bool model_decides = op.type == "Concat" && plan_.values[id].source.from_model;
-      id = new_quantized(id, one_grid && !model_decides ? grid_of(op.inputs[0]) : choose_grid(id));
-    }
-    push_quantized(std::move(op));
-  }
-
-  void push_quantized(Op op) {
-    for (const ValueId id : op.outputs) makers_[id] = network_.ops.size();
-    network_.ops.push_back(std::move(op));
-  }
-
-  Network& network_;
-  const Network lowered_;
-  Builder builder_;
-  const CompileOptions& options_;
-  WeightScales weight_scales_;
-  std::vector<Op> ops_;
-  Uses uses_;
-  Plan plan_;
-  std::vector<Forms> forms_;
-  std::map<ValueId, std::size_t> makers_;  ///< The op that writes each quantized value.
-  std::vector<Range> ranges_;
-};
+  return result;
+}
 
 }  // namespace
 
 void quantize(Network& network, const CompileOptions& options) {
-  WeightScales weight_scales = lower(network, options.evaluate);
-  Quantizer(network, options, std::move(weight_scales)).run();
+  const auto* data = options.calibrate.target<CalibrationData>();
+  const WeightScales weight_scales = lower(network, options.evaluate, fuses(options));
+  Plan plan = make_plan(network, options);
+  Scales scales(plan, options);
+  Quantized quantized = write_quantized(plan, scales, weight_scales, options);
+  const Calibration* calibration = scales.calibration();
+  if (options.int16_share && options.bits == 8 && !plan.arrives_quantized &&
+      std::ranges::any_of(plan.of_op, &OpPlan::on_npu)) {
+    require(calibration != nullptr,
+            "widths can be chosen only with a Calibrator from calibration_data");
+    const std::vector<Layer> layers =
+        rank_layers(plan, quantized, calibration->first_frames, *data, options.evaluate);
+    widen_layers(plan, quantized, layers, *options.int16_share);
+    scales.follow_widths();
+    quantized = write_quantized(plan, scales, weight_scales, options);
+  }
+  if (data != nullptr && std::ranges::any_of(plan.of_op, &OpPlan::on_npu)) {
+    if (const auto result = check(plan, quantized, calibration, *data, options.evaluate))
+      set_quantization_check(quantized.network, *result);
+  }
+  if (calibration != nullptr)
+    quantized.network.tags[calibration_frames_tag] = std::to_string(calibration->frames);
+  if (options.per_tensor) quantized.network.tags[per_tensor_tag] = "true";
+  if (options.symmetric) quantized.network.tags[symmetric_tag] = "true";
+  network = std::move(quantized.network);
 }
 
 }  // namespace npuscope::passes

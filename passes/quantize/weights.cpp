@@ -7,7 +7,7 @@
 #include "graph/errors.h"
 #include "graph/npu.h"
 #include "graph/numbers.h"
-#include "graph/ops/schema.h"
+#include "passes/quantize/rounding.h"
 
 namespace npuscope::passes {
 namespace {
@@ -35,16 +35,14 @@ struct Weights {
     require(finite, "its weights hold NaN or infinity");
     return sizes;
   }
-
-  template <typename T>
-  Constant store(const Floats& scales) const {
-    std::vector<T> stored(values.size());
-    each([&](std::int64_t i, std::int64_t channel) {
-      stored[i] = quantize_value<T>(values[i], scales[channel], 0);
-    });
-    return Constant::of(stored);
-  }
 };
+
+template <typename T>
+Constant stored_as(const Floats& steps) {
+  std::vector<T> stored(steps.size());
+  std::ranges::transform(steps, stored.begin(), [](float x) { return round_to_stored<T>(x, 0); });
+  return Constant::of(stored);
+}
 
 /// The model's scales, one a channel; empty if they are not of that form.
 Floats kept_scales(const ModelScales& model, int axis, const Floats& largest) {
@@ -92,38 +90,68 @@ Ints integer_bias(const Floats& bias, const Floats& scales, const ModelScales* m
 
 }  // namespace
 
-void quantize_weights(Builder& builder, Op& op, int bits, const WeightScales& from_model) {
-  const Network& network = builder.network();
+QuantizedWeights quantize_weights(const WeightJob& job, const WeightScales& from_model) {
+  const Network& network = job.view.network;
+  const Op& op = job.view.op;
   const auto model_scales = [&](ValueId id) {
     return from_model.contains(id) ? &from_model.at(id) : nullptr;
   };
-  const Value real = network.value(op.inputs[1]);
+  const Value& real = network.value(op.inputs[1]);
   const int axis = filter_axis(op);
-  const Weights weights{real.constant->as<float>(), split_at(real.type.shape, axis)};
+  const Filters filters(job.view);
+  Floats values = floats_of(real);
+  Floats bias = op.has_input(2) ? floats_of(network.value(op.inputs[2])) : Floats();
+  filters.equalize(values, job.input_factors, job.output_factors);
+  for (std::size_t c = 0; c < std::min(bias.size(), job.output_factors.size()); ++c)
+    bias[c] /= job.output_factors[c];
+  if (!job.input_zero_points.empty() || !job.output_shifts.empty()) bias.resize(filters.count());
+  for (std::size_t c = 0; c < job.output_shifts.size(); ++c) bias[c] += job.output_shifts[c];
+  const Weights weights{values, split_at(real.type.shape, axis)};
   const Floats largest = weights.largest();
-  const Floats bias = op.has_input(2) ? floats_of(network.value(op.inputs[2])) : Floats();
   require(std::ranges::all_of(bias, [](float x) { return std::isfinite(x); }),
           "its bias holds NaN or infinity");
-  const float input_scale = network.type(op.inputs[0]).quantization->scale();
 
   const ModelScales* model = model_scales(op.inputs[1]);
   Floats scales = model != nullptr ? kept_scales(*model, axis, largest) : Floats();
-  const bool is_int8 = scales.empty() ? bits == 8 : fits_int8(weights, scales);
-  if (scales.empty()) scales = own_scales(largest, bias, input_scale, bits);
-  op.inputs[1] = builder.add_constant(
-      real.name, {is_int8 ? DType::int8 : DType::int16, real.type.shape, {}, {{scales, 0, axis}}},
-      is_int8 ? weights.store<std::int8_t>(scales) : weights.store<std::int16_t>(scales));
-  if (bias.empty()) return;
+  const bool is_own = scales.empty();
+  const bool is_int8 = is_own ? job.bits == 8 : fits_int8(weights, scales);
+  if (is_own) scales = own_scales(largest, bias, job.input_scale, job.bits);
+  if (is_own && job.per_tensor) std::ranges::fill(scales, std::ranges::max(scales));
+  QuantizedWeights result{
+      {real.name,
+       {is_int8 ? DType::int8 : DType::int16, real.type.shape, {}, {{scales, 0, axis}}}}};
+  if (is_own && job.per_tensor) result.weights.type.quantization->scales.resize(1);
+
+  weights.each([&](std::int64_t i, std::int64_t channel) { values[i] /= scales[channel]; });
+  if (is_own && is_int8 && job.moments != nullptr) {
+    const std::vector<double> lost =
+        round_weights(filters, *job.moments, job.input_factors, values);
+    bias.resize(lost.size());
+    for (std::size_t c = 0; c < bias.size(); ++c)
+      bias[c] += static_cast<float>(lost[c] * scales[c]);
+  }
+  result.weights.constant =
+      is_int8 ? stored_as<std::int8_t>(values) : stored_as<std::int16_t>(values);
+  if (bias.empty()) return result;
 
   Floats bias_scales;
   for (std::size_t c = 0; c < bias.size(); ++c) {
     bias_scales.push_back(
-        std::max(input_scale * scales[c % scales.size()], std::numeric_limits<float>::min()));
+        std::max(job.input_scale * scales[c % scales.size()], std::numeric_limits<float>::min()));
   }
-  const Ints stored = integer_bias(bias, bias_scales, model_scales(op.inputs[2]));
-  op.inputs[2] = builder.add_constant(network.value(op.inputs[2]).name,
-                                      {DType::int64, {std::ssize(stored)}, {}, {{bias_scales}}},
-                                      Constant::of(stored));
+  Ints stored =
+      integer_bias(bias, bias_scales, op.has_input(2) ? model_scales(op.inputs[2]) : nullptr);
+  if (!job.input_zero_points.empty()) {
+    const Floats steps = floats_of(result.weights);
+    for (std::int64_t f = 0; f < filters.count(); ++f)
+      stored[f] -= std::llround(filters.weigh(steps, f, job.input_zero_points));
+  }
+  Value& value = result.bias.emplace();
+  value.name = op.has_input(2) ? network.value(op.inputs[2]).name : op.name + ".bias";
+  value.type = {DType::int64, {std::ssize(stored)}};
+  value.type.quantization = Quantization{bias_scales};
+  value.constant = Constant::of(stored);
+  return result;
 }
 
 }  // namespace npuscope::passes

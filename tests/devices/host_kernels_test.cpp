@@ -92,6 +92,32 @@ TEST(HostKernels, Convolution) {
   });
 }
 
+TEST(HostKernels, ActivationsAndScalesByChannel) {
+  for (std::size_t i = 0; i < awkward_channels.size(); ++i) {
+    const std::int64_t channels = awkward_channels[i];
+    const char* type = std::array{"SiLU", "HardSwish", "Gelu", "LeakyRelu"}[i % 4];
+    Net net(i);
+    const ValueId x = net.inverted_residuals(feature_map(net, 3, 7), channels, type);
+    // By Winograd's method, transposed, as a matrix, and with sums past 32 bits.
+    const ValueId dense = net.activation(type, net.conv(net.conv(x, 33, 1), channels + 7));
+    const ValueId up =
+        net.activation(type, net.op("ConvTranspose", {dense, net.weights({channels + 7, 5, 2, 2})},
+                                    {{"strides", Ints{2, 2}}}));
+    const ValueId rows =
+        net.activation(type, net.op("MatMul", {up, net.weights({net.shape(up)[3], channels})}));
+    const Network network = net.finish({net.op("MatMul", {rows, net.weights({channels, 3})})});
+    for (const std::optional<double> share : {std::optional<double>(), {0.3}, {1}}) {
+      SCOPED_TRACE(fmt::format("{} channels, {} at 16 bits", channels, share.value_or(0)));
+      const Network quantized =
+          compiled(network, Stage::quantized, {.fuse_activations = true, .int16_share = share});
+      EXPECT_EQ(
+          std::ranges::count_if(quantized.ops, [](const Op& op) { return op.has("activation"); }),
+          9);
+      expect_twins_agree(quantized, random_inputs(network, 9));
+    }
+  }
+}
+
 // From sides that are quickest by the direct method to those that take the larger squares.
 TEST(HostKernels, ConvolutionByWinograd) {
   check("Conv", 1, [](Net& net, std::int64_t filters) {

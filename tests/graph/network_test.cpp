@@ -1,6 +1,7 @@
 #include <functional>
 
 #include "graph/files.h"
+#include "npuscope/graph/quantization_check.h"
 #include "npuscope/graph/stage_file.h"
 #include "tests/support/files.h"
 #include "tests/support/networks.h"
@@ -124,7 +125,7 @@ TEST(StageFile, RefusesOtherFilesByName) {
   const auto error_for = [&](const char* text) {
     return error_of([&] { load_network(dir.write("x.json", text)); });
   };
-  EXPECT_THAT(error_for("{\"format\": \"npuscope.network/2\"}"),
+  EXPECT_THAT(error_for("{\"format\": \"npuscope.network/3\"}"),
               AllOf(HasSubstr("x.json"), HasSubstr("newer npuscope")));
   EXPECT_THAT(error_for("{\"format\": \"npuscope.profile/1\"}"),
               HasSubstr("not an npuscope stage file"));
@@ -164,6 +165,18 @@ TEST(StageFile, TheSampleOfVersion1StillRuns) {
                                    Floats{-1, -0.5F, 0, 0.25F, 0.5F, 0.75F, 1, -0.25F});
   EXPECT_THAT(run(network, {input})[0].to_floats(),
               ElementsAre(-0.28017572F, 0.9260045F, 0.1614572F));
+}
+
+// Likewise. It has an activation, zero points for a depthwise layer's input, and operand scales.
+TEST(StageFile, TheSampleOfVersion2StillRuns) {
+  const std::filesystem::path path = source_path("tests/samples/network_v2/sample_generated.json");
+  EXPECT_THAT(read_file(path), HasSubstr("npuscope.network/2"));
+  const Network network = load_network(path);
+  const Tensor input = make_tensor(network.type(network.inputs()[0]),
+                                   Floats{-1, -0.5F, 0, 0.25F, 0.5F, 0.75F, 1, -0.25F});
+  EXPECT_THAT(run(network, {input})[0].to_floats(),
+              ElementsAre(-3.3326402F, 7.998337F, 4.9989605F));
+  EXPECT_EQ(quantization_check(network).value().frames, 10);
 }
 
 }  // namespace

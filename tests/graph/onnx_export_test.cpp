@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/constants.h"
 #include "graph/files.h"
 #include "npuscope/graph/onnx.h"
 #include "tests/support/files.h"
@@ -51,6 +52,53 @@ double steps_apart(const Network& quantized, const Network& other) {
   for (std::size_t i = 0; i < a.size(); ++i)
     most = std::max<double>(most, std::fabs(a[i] - b.at(i)));
   return std::round(most / quantized.type(last.inputs[0]).quantization->scale());
+}
+
+TEST(OnnxExport, SpellsOutActivationsAndScalesByChannel) {
+  for (const std::string type : {"SiLU", "HardSwish", "LeakyRelu", "Gelu", "Mish"}) {
+    Net net;
+    const Network network = net.finish({net.inverted_residuals(net.input({1, 3, 9, 9}), 13, type)});
+    const Network quantized = compiled(network, Stage::quantized, {.fuse_activations = true});
+    const Network back = read_back(quantized);
+    EXPECT_LE(steps_apart(quantized, back), 2) << type;
+    const Network again =
+        compile(back, Stage::generated, {.evaluate = evaluate, .fuse_activations = true});
+    EXPECT_EQ(outline(again), outline(compile(quantized, Stage::generated))) << type;
+    EXPECT_EQ(steps_apart(quantized, again), 0) << type;
+  }
+}
+
+TEST(OnnxExport, SpellsOutACurveThatHasNoName) {
+  Net net;
+  const ValueId x = net.conv(net.input({1, 3, 9, 9}), 13);
+  const ValueId odd = net.op("Add", {net.op("Tanh", {x}), net.op("Relu", {x})});
+  const Network quantized =
+      compiled(net.finish({net.conv(odd, 4)}), Stage::quantized, {.fuse_activations = true});
+  Strings warnings;
+  EXPECT_LE(steps_apart(quantized, read_back(quantized, &warnings)), 1);
+  EXPECT_THAT(warnings, testing::Contains(HasSubstr("its curve is spelled out")));
+}
+
+TEST(OnnxExport, IsInt8WithOneScaleATensorIfCompiledSo) {
+  Net net;
+  const ValueId x =
+      net.op("Sin", {net.op("Neg", {net.inverted_residuals(net.input({1, 3, 9, 9}), 13, "SiLU")})});
+  const ValueId through_cpu = net.op("Softmax", {net.conv(x, 8)}, {{"axis", std::int64_t{1}}});
+  const Network quantized =
+      compiled(net.finish({net.conv(through_cpu, 4)}), Stage::quantized,
+               {.fuse_activations = true, .symmetric = true, .per_tensor = true});
+  const Network back = read_back(quantized);
+  int count = 0;
+  for (const Op& op : back.ops) {
+    if (!op.type.ends_with("uantizeLinear")) continue;
+    const Value& zero_point = back.value(op.inputs.at(2));
+    EXPECT_THAT(zero_point.type.dtype, testing::AnyOf(DType::int8, DType::int32)) << op.name;
+    EXPECT_EQ(ints_of(zero_point), Ints{0}) << op.name;
+    EXPECT_EQ(back.type(op.inputs[1]).shape, Shape()) << op.name;
+    ++count;
+  }
+  EXPECT_GT(count, 50);
+  EXPECT_LE(steps_apart(quantized, back), 2);
 }
 
 Network many_layers() {

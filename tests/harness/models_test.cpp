@@ -64,7 +64,10 @@ TEST_P(Models, QuantizeWellAndRunOnTheNpu) {
 
   for (const int bits : {8, 16}) {
     const Network quantized =
-        compiled(network, Stage::quantized, {.calibrate = calibrate_on(photos), .bits = bits});
+        compiled(network, Stage::quantized,
+                 {.calibrate = calibration_data(photos, open_device("host://")),
+                  .bits = bits,
+                  .fuse_activations = true});
     const Network generated = compile(quantized, Stage::generated);
     const std::vector<Tensor> outputs = run(quantized, astronaut, 2);
     EXPECT_GE(cosine(outputs[0].to_floats(), exact),

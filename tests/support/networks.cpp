@@ -69,6 +69,22 @@ ValueId Net::conv(ValueId x, std::int64_t filters, std::int64_t kernel, std::int
             {{"pads", Ints(4, kernel / 2)}, {"group", groups}});
 }
 
+ValueId Net::activation(const std::string& type, ValueId x) {
+  if (type == "Relu6") return op("Clip", {x}, {{"min", 0.0F}, {"max", 6.0F}});
+  return type == "SiLU" ? op("Mul", {x, op("Sigmoid", {x})}) : op(type, {x});
+}
+
+ValueId Net::inverted_residuals(ValueId x, std::int64_t channels, const std::string& type) {
+  x = conv(x, 5);
+  for (const std::int64_t kernel : {3, 5}) {
+    const ValueId wide =
+        activation(type, conv(activation(type, conv(x, channels, 1)), channels, kernel, channels));
+    const ValueId mean = op("ReduceMean", {wide}, {{"axes", Ints{2, 3}}});
+    x = op("Add", {conv(op("Mul", {wide, op("Sigmoid", {conv(mean, channels, 1)})}), 5, 1), x});
+  }
+  return conv(x, 4, 1);
+}
+
 ValueId Net::rounded(ValueId x, float scale, std::uint8_t zero_point) {
   const ValueId s = scalar(scale);
   const ValueId z = constant<std::uint8_t>({}, {zero_point});
@@ -102,6 +118,12 @@ std::vector<Tensor> random_inputs(const Network& network, std::uint64_t seed) {
     }
   }
   return inputs;
+}
+
+CalibrationData random_calibration(const Network& network, int count) {
+  std::vector<std::vector<Tensor>> frames;
+  for (int seed = 1; seed <= count; ++seed) frames.push_back(random_inputs(network, seed));
+  return calibration_data(frames, open_device("host://"));
 }
 
 Network compiled(const Network& network, Stage stage, CompileOptions options) {

@@ -7,6 +7,7 @@
 
 #include "graph/builder.h"
 #include "npuscope/passes/compile.h"
+#include "npuscope/runtime/calibration.h"
 #include "npuscope/runtime/session.h"
 
 namespace npuscope::test {
@@ -51,6 +52,10 @@ class Net {
   ValueId op(std::string type, std::vector<ValueId> inputs, Attributes attributes = {});
   /// A square convolution with a bias, which keeps the size.
   ValueId conv(ValueId x, std::int64_t filters, std::int64_t kernel = 3, std::int64_t groups = 1);
+  /// x * sigmoid(x), or the op of that type; "Relu6" is a Clip.
+  ValueId activation(const std::string& type, ValueId x);
+  /// Two of EfficientNet's blocks between convolutions, with so many channels inside.
+  ValueId inverted_residuals(ValueId x, std::int64_t channels, const std::string& activation);
   /// QuantizeLinear and DequantizeLinear, to uint8.
   ValueId rounded(ValueId x, float scale, std::uint8_t zero_point);
 
@@ -66,6 +71,9 @@ class Net {
 
 /// Uniform in [-1, 1] for float inputs, and any bytes for the others.
 std::vector<Tensor> random_inputs(const Network& network, std::uint64_t seed = 1);
+
+/// `random_inputs` with the seeds from 1 to `count`, and the host simulator for the check.
+CalibrationData random_calibration(const Network& network, int count);
 
 /// Compiles, calibrating on `random_inputs` with the seeds 1 and 2 unless `options` says how.
 Network compiled(const Network& network, Stage stage, CompileOptions options = {});

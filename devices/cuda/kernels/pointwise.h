@@ -20,6 +20,13 @@ struct Operand {
   /// If it is broadcast: its offset for each of the output's outer entries and pixels.
   Array<int> outer_offsets;
   Array<int> pixel_offsets;
+  Array<float> scales;  ///< By channel. If there are any, they replace the map's.
+
+  NPUSCOPE_ON_GPU float dequantize(int number, int channel) const {
+    if (scales.count == 0) return map.grid.dequantize(number);
+    return static_cast<float>(number - map.grid.zero_point) *
+           scales[lesser(channel, scales.count - 1)];
+  }
 
   NPUSCOPE_ON_GPU Quad stored(int offset, Quad carried) const {
     return kind == Kind::carried ? carried : map.load_quad(offset);
@@ -30,15 +37,15 @@ struct Operand {
     if (kind == Kind::carried || kind == Kind::aligned) {
       const Quad quad = stored(offset, carried);
       NPUSCOPE_UNROLL
-      for (int i = 0; i < 4; ++i) result.at[i] = map.grid.dequantize(quad.at[i]);
+      for (int i = 0; i < 4; ++i) result.at[i] = dequantize(quad.at[i], place.channel + i);
       return result;
     }
     const int start = outer_offsets[place.outer] + pixel_offsets[place.pixel];
     NPUSCOPE_UNROLL
     for (int i = 0; i < 4; ++i) {
       const int at = start + map.offset_of({0, lesser(place.channel + i, map.channels - 1), 0});
-      result.at[i] =
-          kind == Kind::constant ? map.memory.as<float>()[at] : map.grid.dequantize(map.load(at));
+      result.at[i] = kind == Kind::constant ? map.memory.as<float>()[at]
+                                            : dequantize(map.load(at), place.channel + i);
     }
     return result;
   }

@@ -10,14 +10,33 @@ using Sums = Four<std::int64_t>;
 struct Rescale {
   Array<Sums> bias;
   Array<Four<float>> multipliers;
+  Array<Four<float>> gains;  ///< Empty without an activation.
+  Array<Quad> zero_points;   ///< With an activation, these replace the output's.
+  Array<Four<float>> curve;  ///< The activation's coefficients, with an entry a segment.
+
+  /// `Activation::at`. No multiplier is negative, so t has the sign of its sum.
+  NPUSCOPE_ON_GPU float activated(float t, bool is_negative) const {
+    const float size = (is_negative ? -t : t) + 0.125F;
+    const int outward = (size >= 0.25F ? 1 : 0) + (size >= 0.5F ? 1 : 0) + (size >= 1.0F ? 1 : 0);
+    const Four<float> c = curve[is_negative ? 3 - outward : 4 + outward];
+    return ((c.at[3] * t + c.at[2]) * t + c.at[1]) * t + c.at[0];
+  }
 
   NPUSCOPE_ON_GPU void put(const Sink& sink, Place place, const Sums& sums) const {
     const Sums offsets = bias[place.channel >> 2];
     const Four<float> factors = multipliers[place.channel >> 2];
     Quad quad;
     NPUSCOPE_UNROLL
-    for (int i = 0; i < 4; ++i)
-      quad.at[i] = sink.grid.round(static_cast<float>(sums.at[i] + offsets.at[i]) * factors.at[i]);
+    for (int i = 0; i < 4; ++i) {
+      const std::int64_t sum = sums.at[i] + offsets.at[i];
+      float scaled = static_cast<float>(sum) * factors.at[i];
+      Grid grid = sink.grid;
+      if (gains.count > 0) {
+        scaled = activated(scaled, sum < 0) * gains[place.channel >> 2].at[i];
+        grid.zero_point = zero_points[place.channel >> 2].at[i];
+      }
+      quad.at[i] = grid.round(scaled);
+    }
     sink.put(place, quad);
   }
 };
@@ -250,11 +269,13 @@ struct Depthwise {
   Slide rows;
   Slide columns;
   Array<Four<std::int16_t>> weights;  ///< [tap][quad of filters]
+  Array<Quad> zero_points;            ///< The input's.
 
   NPUSCOPE_ON_GPU void run(int thread) const {
     const Place place = sink.to.place_of(4 * thread);
     if (place.channel >= from.channels) return;
     const int plane = from.offset_of({place.outer, place.channel, 0});
+    const Quad zeros = zero_points[place.channel / 4];
     Sums sums = {};
     for (int down = 0; down < rows.kernel; ++down) {
       const int y = rows.position(place.pixel / columns.output, down);
@@ -267,7 +288,7 @@ struct Depthwise {
             weights[(down * columns.kernel + across) * rescale.bias.count + place.channel / 4];
         NPUSCOPE_UNROLL
         for (int i = 0; i < 4; ++i)
-          sums.at[i] += std::int64_t{quad.at[i] - from.grid.zero_point} * weight.at[i];
+          sums.at[i] += std::int64_t{quad.at[i] - zeros.at[i]} * weight.at[i];
       }
     }
     rescale.put(sink, place, sums);

@@ -4,6 +4,7 @@
 
 #include "graph/errors.h"
 #include "graph/json_input.h"
+#include "graph/quantization_check_json.h"
 #include "harness/report/import/import.h"
 #include "harness/report/profile_json.h"
 #include "harness/report/views.h"
@@ -189,6 +190,8 @@ Profile profile_from_json(const Json& json) {
   read(json, "simulated", profile.simulated);
   read(json, "incomplete", profile.incomplete);
   read(json, "notes", profile.notes);
+  if (const Json& check = part(json, "quantization_check"); !check.empty())
+    profile.quantization_check = check_from_json(check);
   read_frames(json, profile);
 
   if (!part(json, "phases").empty()) profile.phases.emplace();

@@ -34,8 +34,8 @@ function summaryCard(profile, profiles) {
       figure("in flight", throughput.in_flight)));
 }
 
-function findingsCard({ findings, notes, simulator }) {
-  const remarks = [simulator, ...notes.map((note) => `Note: ${note}`)].filter(Boolean);
+function findingsCard({ findings, notes, simulator, checked }) {
+  const remarks = [simulator, checked, ...notes.map((note) => `Note: ${note}`)].filter(Boolean);
   return card("findings", "Findings",
     findings.length === 0 ? el("p", {}, "Nothing stands out.") : el("ul", {}, findings.map(({ text, settings }) =>
       el("li", {}, text, settings.length > 0 && el("div.settings", {}, settings.map((one) => el("code", {}, one)))))),

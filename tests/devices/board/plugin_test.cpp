@@ -53,6 +53,22 @@ TEST_F(Plugins, AreListedWithTheirFilesAndFaults) {
   EXPECT_FALSE(listed["host"].contains("plugin"));
 }
 
+// The example ignores attributes that it does not know, as a plugin may that is older than they
+// are.
+TEST_F(Plugins, ThatKnowNoActivationsAreOfferedNone) {
+  const json fused = json_of({"verify", demo_, "--device", "example-ops://"});
+  EXPECT_EQ(fused["expected"], "identical");
+  EXPECT_TRUE(fused["first_difference"].is_null());
+  Arguments run = {"run", demo_, "--device", "example-ops://"};
+  const auto ops_on_device = [](const json& profile) {
+    return std::ranges::count_if(profile["ops"], [](const json& op) { return op["hard_ms"] > 0; });
+  };
+  const json profile = json_of(run);
+  EXPECT_THAT(profile["notes"].dump(), HasSubstr("imodel.fuse_activations=false"));
+  run.insert(run.end(), {"--set", "imodel.fuse_activations=false"});
+  EXPECT_GT(ops_on_device(json_of(run)), ops_on_device(profile) + 5);
+}
+
 TEST_F(Plugins, OfAnotherVersionAreRefused) {
   const auto says_why = AllOf(HasSubstr("npuscope-future.so"), HasSubstr("update npuscope"),
                               HasSubstr("version 2 of the plugin interface"));

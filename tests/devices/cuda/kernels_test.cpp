@@ -114,6 +114,19 @@ void check(const std::string& type, int rounds,
   }
 }
 
+TEST(CudaKernels, ActivationsAndScalesByChannel) {
+  for (const std::int64_t channels : sizes) {
+    Layers layers{Net(channels)};
+    const ValueId x = layers.net.inverted_residuals(layers.map(3), channels,
+                                                    channels % 2 == 0 ? "SiLU" : "HardSwish");
+    const Network network = layers.net.finish({x});
+    for (const std::optional<double> share : {std::optional<double>(), {0.5}})
+      expect_same(
+          compiled(network, Stage::generated, {.fuse_activations = true, .int16_share = share}),
+          random_inputs(network, 9));
+  }
+}
+
 TEST(CudaKernels, Convolutions) {
   check("Conv", 2, [](Layers& layers, std::int64_t size) {
     return layers.convolution("Conv", 1, size, sizes[layers.between(0, 7)]);

@@ -340,7 +340,8 @@ TEST_F(Commands, VerifyNamesTheLayerThatLosesMostAndNotARelu) {
   x = net.op("Conv", {x, net.constant({4, 4, 9, 9}, weights)});
   const Network network = net.finish({net.conv(x, 4)});
   save_network(network, dir_ / "net.json");
-  const json losses = json_of({"verify", "net.json", "--stage", "g", "--quick"})["largest_losses"];
+  const json losses = json_of({"verify", "net.json", "--stage", "g", "--quick", "--set",
+                               "imodel.quantizer=minmax"})["largest_losses"];
   EXPECT_EQ(losses[0]["name"], network.ops[3].name);
   EXPECT_LT(losses[0]["sqnr_db"], 15);
   EXPECT_GT(losses[1]["sqnr_db"], 30);
@@ -357,7 +358,8 @@ TEST_F(Commands, VerifyRanksALayerByWhatItsErrorDoesToTheOutput) {
              {{"epsilon", 1e-12F}});
   const Network network = net.finish({net.conv(x, 4)});
   save_network(network, dir_ / "net.json");
-  const json losses = json_of({"verify", "net.json", "--stage", "g"})["largest_losses"];
+  const json losses = json_of(
+      {"verify", "net.json", "--stage", "g", "--set", "imodel.quantizer=minmax"})["largest_losses"];
   EXPECT_EQ(losses[0]["name"], network.ops[1].name);
   EXPECT_GT(losses[0]["sqnr_db"], 35);
   EXPECT_LT(losses[0]["output_sqnr_db"], 20);

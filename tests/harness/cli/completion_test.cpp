@@ -10,7 +10,7 @@ TEST_F(Completion, OffersCommandsFlagsAndChoices) {
   EXPECT_EQ(output_of({"--complete", "--v"}), "--version\n");
   EXPECT_EQ(output_of({"--complete", "rewrite", "a.onnx", "--check", "--strip"}),
             "--strip-input-casts\n--strip-output-casts\n");
-  EXPECT_EQ(output_of({"--complete", "run", "--bits", ""}), "8\n16\n");
+  EXPECT_EQ(output_of({"--complete", "run", "--bits", ""}), "8\n16\nauto\n");
 }
 
 TEST_F(Completion, LeavesFilesToTheShell) {

@@ -144,7 +144,7 @@ TEST_F(ConfigTest, ABoardRunsStageGWithoutCudaAndSaysSo) {
 
 TEST_F(ConfigTest, ABadValueIsNamedWithItsLine) {
   const std::pair<std::string, std::string> cases[] = {
-      {"imodel:\n  bits: 12", "imodel.bits: '12' must be 8 or 16"},
+      {"imodel:\n  bits: 12", "imodel.bits: '12' must be 8, 16 or auto"},
       {"imodel:\n  stage: x", "imodel.stage: 'x' must be p, o, q, a or g"},
       {"imodel:\n  save: maybe", "imodel.save: 'maybe' must be true or false"},
       {"imodel:\n  threads: 1.5", "imodel.threads: '1.5' must be a whole number from 0 to 1024"},
@@ -227,7 +227,7 @@ TEST_F(ConfigTest, OverridesReplaceTheFilesValues) {
 TEST_F(ConfigTest, ABadOverrideIsAnError) {
   EXPECT_EQ(refusal("param:", {"imodel.bit=8"}),
             "--set imodel.bit: there is no such key; did you mean imodel.bits?");
-  EXPECT_EQ(refusal("param:", {"imodel.bits=4"}), "--set imodel.bits: '4' must be 8 or 16");
+  EXPECT_EQ(refusal("param:", {"imodel.bits=4"}), "--set imodel.bits: '4' must be 8, 16 or auto");
   EXPECT_THAT(refusal("param:", {"imodel.bits"}), HasSubstr("must be KEY=VALUE"));
   EXPECT_THAT(refusal("param:", {"preprocess.mean=[1,"}),
               StartsWith("--set preprocess.mean: this is not valid YAML"));

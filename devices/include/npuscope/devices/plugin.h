@@ -139,6 +139,10 @@ typedef struct npuscope_op_calls {
   /// `hard_ns` is not null, gives the time that the accelerator computed, or leaves it at -1.
   npuscope_status (*execute)(void* device, void* program, const npuscope_op* op, int64_t* hard_ns,
                              char* error);
+
+  /// Whether it knows fused activations, and the scales and zero points by channel that come with
+  /// them; see docs/reference-npu.md. If 0, it is offered no op that has any of their attributes.
+  int32_t runs_activations;
 } npuscope_op_calls;
 
 // A device that takes whole models ---------------------------------------------------------------

@@ -62,12 +62,24 @@ using ValueId = int;
 /// Stands for an optional input that is left out.
 inline constexpr ValueId no_value = -1;
 
+/// How a quantized feature map's channels were equalized. The model's number is (stored - zero
+/// point) x scale x the channel's factor. The ops around it have all this built in, so no kernel
+/// reads it.
+struct Equalization {
+  int axis = 0;
+  std::vector<float> factors;             ///< Empty if it was not equalized.
+  std::vector<std::int64_t> zero_points;  ///< If there are any, they replace the type's.
+
+  bool operator==(const Equalization&) const = default;
+};
+
 /// An edge of the graph: a feature map that one op writes, or a constant.
 struct Value {
   std::string name;
   TensorType type;
   std::optional<Constant> constant;
   std::optional<std::uint64_t> address;  ///< Its planned byte offset in device memory.
+  Equalization equalization;
 };
 
 using Ints = std::vector<std::int64_t>;
@@ -149,7 +161,8 @@ struct Range {
 };
 
 /// Runs a float network on typical inputs, and gives a Range for each ValueId. Quantization is
-/// handed one; calibration.h makes them.
+/// handed one; calibration.h makes them. One that holds a CalibrationData also shows the quantizer
+/// the values themselves.
 using Calibrator = std::function<std::vector<Range>(const Network&)>;
 
 }  // namespace npuscope

@@ -68,6 +68,8 @@ struct DeviceInfo {
   /// and a value that stays within a segment has none.
   bool is_remote = false;
   std::optional<Environment> environment;  ///< If its ops run on another machine, or a GPU.
+  /// It knows the activations and operand scales that `CompileOptions::fuse_activations` gives ops.
+  bool runs_activations = false;
 };
 
 /// An accelerator, or a simulator of one. Failures are thrown as DeviceError. One thread at a time

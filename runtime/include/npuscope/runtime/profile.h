@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "npuscope/graph/network.h"
+#include "npuscope/graph/quantization_check.h"
 #include "npuscope/runtime/environment.h"
 
 // Times are milliseconds. One that a device cannot observe is empty, never 0.
@@ -158,6 +159,7 @@ struct Profile {
   /// The device took the model's file and reported its own ops, so `stage` does not apply.
   bool is_whole_model = false;
   std::optional<ProfiledFrames> profiled_frames;
+  std::optional<QuantizationCheck> quantization_check;  ///< The network's, if it has one.
 };
 
 }  // namespace npuscope

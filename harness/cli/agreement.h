@@ -1,0 +1,15 @@
+#pragma once
+
+#include "harness/cli/eval_run.h"
+
+namespace npuscope::cli {
+
+/// Scores a network on inputs without labels, as `score_network` does on a data set. The results of
+/// `reference` stand in for labels: its first class, its boxes that reach `confident_score`, or its
+/// mask. The last metric is the cosine of the worst output, as a mean over the inputs, if the two
+/// networks have like outputs. `inputs` are as for an InputFeed.
+void score_agreement(const Runnable& runnable, const Network& reference, const Config& config,
+                     double confident_score, const Strings& inputs, const ScoringOptions& options,
+                     Evaluation& result);
+
+}  // namespace npuscope::cli

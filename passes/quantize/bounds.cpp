@@ -1,0 +1,110 @@
+#include "passes/quantize/bounds.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/constants.h"
+#include "graph/extremes.h"
+#include "graph/npu.h"
+#include "graph/ops/product.h"
+#include "passes/quantize/filters.h"
+#include "passes/quantize/functions.h"
+#include "passes/quantize/ranges.h"
+
+namespace npuscope::passes {
+namespace {
+
+Range range_of(std::span<const float> numbers) {
+  Extremes extremes;
+  extremes.add(numbers);
+  return extremes.range();
+}
+
+Range times(Range a, Range b) {
+  return range_of(Floats{a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max});
+}
+
+Range of_product(const OpView& view, Range input) {
+  const Filters filters(view);
+  const std::span<const float> weights =
+      view.network.value(view.op.inputs[1]).constant->as<float>();
+  const Floats bias = view.op.has_input(2) ? floats_of(view.network.value(view.op.inputs[2]))
+                                           : Floats(filters.count());
+  Range all;
+  for (std::int64_t f = 0; f < filters.count(); ++f) {
+    Range sums;  // Of the negative weights, and of the positive ones.
+    for (std::int64_t c = 0; c < filters.in_channels; ++c) {
+      for (const float weight : weights.subspan(filters.offset(f, c), filters.tap_count))
+        (weight < 0 ? sums.min : sums.max) += weight;
+    }
+    all = joined(all, {bias[f] + sums.max * input.min + sums.min * input.max,
+                       bias[f] + sums.max * input.max + sums.min * input.min});
+  }
+  return all;
+}
+
+/// With a margin for what lies between the points.
+Range of_function(const Function& function, Range input) {
+  constexpr int steps = 4096;
+  Floats points;
+  for (int i = 0; i <= steps; ++i) {
+    // They lie densest around zero, where activations bend.
+    const float share = static_cast<float>(i) / steps;
+    points.insert(points.end(), {input.min * share * share, input.max * share * share});
+  }
+  return times(range_of(function(points)), {1, 1.01F});
+}
+
+/// `inputs` all hold zero.
+std::optional<Range> of_op(const Plan& plan, const Op& op, const std::vector<Range>& inputs,
+                           const Evaluator& evaluate) {
+  const OpView view{plan.network, op};
+  if (op.type == "Lookup") return of_function(plan.function_of(op, evaluate), inputs[0]);
+  if (op.type == "Mul") return times(inputs[0], inputs[1]);
+  if (op.type == "Add") return Range{inputs[0].min + inputs[1].min, inputs[0].max + inputs[1].max};
+  if (op.type == "Sub") return Range{inputs[0].min - inputs[1].max, inputs[0].max - inputs[1].min};
+  if (only_copies(op) || op.type == "AveragePool" || op.type == "Max" || op.type == "Min")
+    return std::accumulate(inputs.begin(), inputs.end(), Range(), joined);
+  if (op.type != "Conv" && op.type != "ConvTranspose" && op.type != "MatMul") return std::nullopt;
+  if (view.is_constant(1)) return of_product(view, inputs[0]);
+  return times(times(inputs[0], inputs[1]), {0, static_cast<float>(matmul_shape(view).depth)});
+}
+
+}  // namespace
+
+std::vector<std::optional<Range>> proven_ranges(const Plan& plan, const Evaluator& evaluate) {
+  const Network& network = plan.network;
+  std::vector<std::optional<Range>> ranges(network.values.size());
+  std::vector<bool> follows_product(ranges.size());  // With no rounding since.
+  // The ops before any were fused.
+  for (const Op& op : group_functions(network)) {
+    if (op.kind == OpKind::io) continue;
+    std::optional<Range> result;
+    if (const std::optional<Grid> grid = model_grid(network, op)) {
+      const Range held = range_of(grid->points());
+      const Range given = ranges[op.inputs[0]].value_or(held);
+      result = {std::max(held.min, given.min - grid->scale),
+                std::min(held.max, given.max + grid->scale)};
+    } else if (npu_refusal({network, op}).empty() || only_copies(op)) {
+      std::vector<Range> inputs;
+      const std::size_t count = std::min(feature_input_count(op), op.inputs.size());
+      for (const ValueId id : std::span(op.inputs).first(count)) {
+        const Value& value = network.value(id);
+        if (value.constant) ranges[id] = with_zero(range_of(floats_of(value)));
+        // A second product would widen a bound beyond use.
+        const bool is_loose = follows_product[id] && class_of(op) == OpClass::product;
+        if (ranges[id] && !is_loose) inputs.push_back(*ranges[id]);
+        for (const ValueId output : op.outputs)
+          follows_product[output] =
+              follows_product[output] || follows_product[id] || class_of(op) == OpClass::product;
+      }
+      if (inputs.size() == count) result = of_op(plan, op, inputs, evaluate);
+    }
+    if (!result || !(result->max - result->min < 1e12F)) continue;
+    for (const ValueId id : op.outputs) ranges[id] = with_zero(*result);
+  }
+  return ranges;
+}
+
+}  // namespace npuscope::passes

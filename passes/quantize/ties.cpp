@@ -1,0 +1,219 @@
+#include "passes/quantize/ties.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "graph/npu.h"
+#include "graph/ops/selection.h"
+#include "passes/quantize/disjoint_sets.h"
+#include "passes/quantize/filters.h"
+
+namespace npuscope::passes {
+namespace {
+
+constexpr int no_axis = -1;
+
+class TieFinder {
+ public:
+  explicit TieFinder(const Plan& plan)
+      : plan_(plan),
+        network_(plan.network),
+        groups_(plan.values.size()),
+        axes_(plan.values.size(), no_axis),
+        is_on_npu_(plan.values.size()),
+        is_pinned_(plan.values.size()) {}
+
+  std::vector<TiedValues> run() {
+    find_axes();
+    for (std::size_t i = 0; i < plan_.ops.size(); ++i) visit(i);
+    std::map<std::size_t, TiedValues> groups;
+    for (ValueId id = 0; id < std::ssize(plan_.values); ++id) {
+      if (!is_on_npu_[id]) continue;
+      groups[groups_.find(id)].values.push_back(id);
+      const ValuePlan& plan = plan_.values[id];
+      // A grid that is shared through the CPU has no factors on either side.
+      if (groups_.find(plan.source.range_of) != groups_.find(id) || plan.is_spared)
+        is_pinned_[id] = is_pinned_[plan.source.range_of] = true;
+    }
+    std::vector<TiedValues> found;
+    for (auto& [root, group] : groups) {
+      group.axis = axes_[group.values[0]];
+      if (group.axis == no_axis ||
+          std::ranges::any_of(group.values, [&](ValueId id) { return is_pinned_[id]; }) ||
+          std::ranges::none_of(group.values,
+                               [&](ValueId id) { return plan_.values[id].bits == 8; }))
+        continue;
+      find_sets(group);
+      found.push_back(std::move(group));
+    }
+    return found;
+  }
+
+ private:
+  void pin(const std::vector<ValueId>& ids) {
+    for (const ValueId id : ids) {
+      if (id != no_value) is_pinned_[id] = true;
+    }
+  }
+
+  /// A value has the axis that the products before and after it have their channels on, if they
+  /// agree.
+  void find_axes() {
+    DisjointSets alike(axes_.size());
+    std::vector<std::pair<ValueId, int>> wishes;
+    for (std::size_t i = 0; i < plan_.ops.size(); ++i) {
+      const Op& op = plan_.ops[i];
+      if (plan_.has_weights(i)) {
+        for (const ValueId id : {op.inputs[0], op.outputs[0]})
+          wishes.emplace_back(id, channel_axis(op, network_.type(id)));
+      }
+      if (!plan_.of_op[i].on_npu || class_of(op) == OpClass::product) continue;
+      for (const ValueId input : plan_.feature_inputs(op)) {
+        for (const ValueId output : op.outputs) {
+          alike.join(input, output);
+          if (network_.type(input).rank() == network_.type(output).rank()) continue;
+          // A Reshape is between NC and NC11. An Expand moves every axis.
+          wishes.emplace_back(input, op.type == "Reshape" ? 1 : no_axis);
+        }
+      }
+    }
+    std::map<std::size_t, int> axes;
+    for (const auto& [id, axis] : wishes) {
+      int& agreed = axes.try_emplace(alike.find(id), axis).first->second;
+      if (agreed != axis) agreed = no_axis;
+    }
+    for (std::size_t id = 0; id < axes_.size(); ++id) {
+      if (const auto found = axes.find(alike.find(id)); found != axes.end())
+        axes_[id] = found->second;
+    }
+  }
+
+  /// Scales are only for feature maps that have all the result's channels.
+  void visit_scaled(const Op& op) {
+    const int axis = axes_[op.outputs[0]];
+    const auto lacks_channels = [&](ValueId id) {
+      return axis == no_axis || network_.value(id).constant ||
+             network_.type(id).shape[axis] != network_.type(op.outputs[0]).shape[axis];
+    };
+    const auto lacking = std::ranges::count_if(op.inputs, lacks_channels);
+    if (lacking > (op.type == "Mul" ? 1 : 0)) pin(op.outputs);
+    for (const ValueId id : op.inputs) {
+      if (lacks_channels(id)) pin({id});
+    }
+  }
+
+  /// Those of an op's feature maps whose factors its outputs must have too.
+  std::vector<ValueId> tied_inputs(const Op& op) const {
+    std::vector<ValueId> inputs = plan_.feature_inputs(op);
+    if (only_copies(op) || op.type == "AveragePool") return inputs;
+    if (op.type == "Lookup") return passes_factors_below(op) ? inputs : std::vector<ValueId>();
+    const auto is_whole = [&](ValueId id) {
+      return network_.type(id).shape == network_.type(op.outputs[0]).shape;
+    };
+    if (op.type == "Mul" || (op.type == "PRelu" && inputs == std::vector{op.inputs[0]})) {
+      const auto whole = std::ranges::find_if(inputs, is_whole);
+      return whole == inputs.end() ? std::vector<ValueId>() : std::vector{*whole};
+    }
+    const bool sums = op.type == "Add" || op.type == "Sub" || op.type == "Max" || op.type == "Min";
+    return sums && inputs.size() == 2 ? inputs : std::vector<ValueId>();
+  }
+
+  void visit(std::size_t index) {
+    const Op& op = plan_.ops[index];
+    if (!plan_.of_op[index].on_npu) {
+      // An FPGA op can take its place only if it stands directly between casts.
+      if (op.type == "GridSample") pin({op.inputs[0], op.outputs[0]});
+      return;
+    }
+    const std::vector<ValueId> inputs = plan_.feature_inputs(op);
+    for (const auto* list : {&inputs, &op.outputs}) {
+      for (const ValueId id : *list) is_on_npu_[id] = true;
+    }
+    if (plan_.has_weights(index)) {
+      // The groups of a transposed convolution share their weights' scales.
+      if (op.type == "ConvTranspose" && op.get_int("group", 1) > 1) pin(op.outputs);
+      return;
+    }
+    if (takes_operand_scales(plan_, index)) return visit_scaled(op);
+    const std::vector<ValueId> tied = tied_inputs(op);
+    if (tied.empty()) pin(op.outputs);
+    for (const ValueId id : inputs) {
+      if (std::ranges::count(tied, id) != std::ranges::count(inputs, id)) is_pinned_[id] = true;
+    }
+    for (const ValueId id : tied) {
+      for (const ValueId output : op.outputs) groups_.join(id, output);
+    }
+  }
+
+  void find_sets(TiedValues& group) const {
+    const auto channels_of = [&](ValueId id) {
+      return static_cast<std::size_t>(network_.type(id).shape[group.axis]);
+    };
+    std::map<ValueId, std::size_t> firsts;
+    std::size_t total = 0;
+    for (const ValueId id : group.values)
+      firsts[id] = std::exchange(total, total + channels_of(id));
+    DisjointSets channels(total);
+    for (const ValueId id : group.values) {
+      const int index = plan_.uses.producer(id);
+      const Op& op = plan_.ops[index];
+      if (!plan_.of_op[index].on_npu || plan_.has_weights(index) ||
+          takes_operand_scales(plan_, index) || id != op.outputs[0])
+        continue;
+      if (!is_selection(op)) {
+        for (const ValueId input : tied_inputs(op)) {
+          for (std::size_t c = 0; c < channels_of(id); ++c)
+            channels.join(firsts.at(input) + c % channels_of(input), firsts.at(id) + c);
+        }
+        continue;
+      }
+      for (const Selection& selection : selections({network_, op})) {
+        const auto& [begin, source] = selection.axes[group.axis];
+        for (std::size_t i = 0; i < source.size(); ++i)
+          channels.join(firsts.at(op.inputs[selection.input]) + source[i],
+                        firsts.at(op.outputs[selection.output]) + begin + i);
+      }
+    }
+    std::map<std::size_t, std::size_t> numbers;
+    for (const ValueId id : group.values) {
+      std::vector<std::size_t>& sets = group.sets.emplace_back();
+      for (std::size_t c = 0; c < channels_of(id); ++c)
+        sets.push_back(
+            numbers.try_emplace(channels.find(firsts[id] + c), numbers.size()).first->second);
+    }
+    group.set_count = numbers.size();
+  }
+
+  const Plan& plan_;
+  const Network& network_;
+  DisjointSets groups_;
+  std::vector<int> axes_;  ///< By ValueId, as are the next.
+  std::vector<bool> is_on_npu_;
+  std::vector<bool> is_pinned_;  ///< It must stay as it is, and so must all that are tied to it.
+};
+
+}  // namespace
+
+std::vector<TiedValues> find_tied_values(const Plan& plan) { return TieFinder(plan).run(); }
+
+bool takes_operand_scales(const Plan& plan, std::size_t index) {
+  const Op& op = plan.ops[index];
+  return plan.has_activations && plan.of_op[index].on_npu && class_of(op) == OpClass::elementwise &&
+         op.type != "PRelu" && plan.values[op.outputs[0]].is_inner;
+}
+
+std::optional<float> passes_factors_below(const Op& lookup) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  float bound = infinity;
+  for (const Op& op : lookup.body) {
+    const bool is_relu_n = op.type == "Clip" && op.get_float("min", -infinity) == 0 &&
+                           op.get_float("max", infinity) > 0;
+    if (!is_relu_n && op.type != "Relu" && op.type != "LeakyRelu") return std::nullopt;
+    if (is_relu_n) bound = std::min(bound, op.get_float("max", infinity));
+  }
+  return bound;
+}
+
+}  // namespace npuscope::passes
