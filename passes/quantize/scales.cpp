@@ -84,6 +84,7 @@ Scales::Scales(const Plan& plan, const CompileOptions& options)
 }
 
 void Scales::follow_widths() {
+  grids_.clear();
   for (std::size_t id = 0; id < equalizations_.size(); ++id) {
     if (plan_.values[id].bits == 16) equalizations_[id].zero_points.clear();
   }
@@ -156,6 +157,14 @@ Range Scales::calibrated_range(ValueId id) {
 Grid Scales::grid_for(ValueId id) {
   const ValuePlan& plan = plan_.values[id];
   if (plan.source.from_model) return *plan.source.from_model;
+  const GridKey key = {plan.source.range_of, plan.bits, plan.is_spared, plan.is_chosen_wide,
+                       plan.is_inner};
+  const auto known = grids_.find(key);
+  return known != grids_.end() ? known->second : grids_.emplace(key, choose_grid(id)).first->second;
+}
+
+Grid Scales::choose_grid(ValueId id) {
+  const ValuePlan& plan = plan_.values[id];
   const ValueId source = plan.source.range_of;
   const auto& [axis, factors, zero_points] = equalizations_[source];
   if (!zero_points.empty()) return centred_grid(channel_ranges_[source], factors);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "passes/quantize/calibration.h"
@@ -23,6 +25,10 @@ class Scales {
   const Calibration* calibration() const { return calibration_ ? &*calibration_ : nullptr; }
 
  private:
+  /// All that `choose_grid` reads of a value's plan. The inputs of a Concat share one grid.
+  using GridKey = std::tuple<ValueId, int, bool, bool, bool>;
+
+  Grid choose_grid(ValueId id);
   Range observed_range(ValueId id);
   /// What the grid of `id` should span, after any factors.
   Range calibrated_range(ValueId id);
@@ -38,6 +44,7 @@ class Scales {
   std::vector<std::vector<Range>> channel_ranges_;
   std::vector<std::optional<Range>> proven_ranges_;
   std::vector<Equalization> equalizations_;
+  std::map<GridKey, Grid> grids_;
 };
 
 }  // namespace npuscope::passes

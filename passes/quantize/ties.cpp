@@ -139,8 +139,10 @@ class TieFinder {
     if (takes_operand_scales(plan_, index)) return visit_scaled(op);
     const std::vector<ValueId> tied = tied_inputs(op);
     if (tied.empty()) pin(op.outputs);
-    for (const ValueId id : inputs) {
-      if (std::ranges::count(tied, id) != std::ranges::count(inputs, id)) is_pinned_[id] = true;
+    if (tied != inputs) {
+      for (const ValueId id : inputs) {
+        if (std::ranges::count(tied, id) != std::ranges::count(inputs, id)) is_pinned_[id] = true;
+      }
     }
     for (const ValueId id : tied) {
       for (const ValueId output : op.outputs) groups_.join(id, output);
