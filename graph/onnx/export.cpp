@@ -81,8 +81,8 @@ class Exporter : NodeWriter {
     if (fused_count_ > 0) {
       warnings_.push_back(
           fmt::format("in {} of the layers nothing is rounded before the activation; for a "
-                      "provider that needs a "
-                      "QuantizeLinear after every product, set imodel.fuse_activations=false",
+                      "provider that needs a QuantizeLinear after every product, set "
+                      "imodel.fuse_activations=false",
                       fused_count_));
     }
     return graph_.bytes();

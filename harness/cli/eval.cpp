@@ -205,9 +205,10 @@ Runnable prepare(const EvalOptions& options, const Source& source, double confid
   report.check = quantization_check(network);
   if (const std::optional<std::string> note = calibration_note(network))
     report.notes.push_back(*note);
-  if (const std::string widths = widths_text(network);
-      source.config().model.chooses_bits && !widths.empty())
-    report.notes.push_back(widths);
+  if (source.config().model.chooses_bits) {
+    if (const std::string widths = widths_text(network); !widths.empty())
+      report.notes.push_back(widths);
+  }
   return runnable;
 }
 
@@ -247,8 +248,7 @@ void score_on_float(const EvalOptions& options, const Source& given, const Strin
   require(runnable.is_whole() || runnable.network.stage >= Stage::quantized ||
               !options.reference.empty(),
           "without labels, a float network would be compared with itself; score a later --stage, "
-          "or give "
-          "labelled data with --data");
+          "or give labelled data with --data");
   score_agreement(runnable, reference, source.config(), report.confident_score, inputs,
                   options.scoring, report.results.emplace_back());
 }

@@ -109,9 +109,11 @@ void run(const SourceOptions& source_options, const RunOptions& options) {
   profile.incomplete = incomplete;
   if (const std::optional<std::string> note = calibration_note(runner.network()))
     profile.notes.push_back(*note);
-  if (const std::string widths = widths_text(runner.network()); config.model.chooses_bits)
+  if (config.model.chooses_bits) {
+    const std::string widths = widths_text(runner.network());
     profile.notes.push_back(widths.empty() ? "--bits auto left every layer's width as it was"
                                            : widths);
+  }
   if (feed.is_random()) profile.notes.emplace_back("the inputs were seeded random numbers");
   if (feed.skipped_count() > 0)
     profile.notes.push_back("skipped " + count_of(feed.skipped_count(), "damaged input"));

@@ -4,10 +4,6 @@
 
 namespace npuscope::passes {
 
-int channel_axis(const Op& product, const TensorType& feature_map) {
-  return product.type == "MatMul" ? feature_map.rank() - 1 : 1;
-}
-
 Filters::Filters(const OpView& view) {
   if (view.op.type == "MatMul") {
     const MatMulShape matmul = matmul_shape(view);

@@ -7,9 +7,6 @@
 
 namespace npuscope::passes {
 
-/// The axis on which a product's input, or its output, has channels.
-int channel_axis(const Op& product, const TensorType& feature_map);
-
 /// The constant weights of any product, seen as a convolution's.
 struct Filters : ConvShape {
   explicit Filters(const OpView& view);

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "graph/constants.h"
+#include "graph/npu.h"
 #include "graph/ops/operand_scales.h"
-#include "passes/quantize/filters.h"
 #include "passes/quantize/functions.h"
 
 namespace npuscope::passes {
@@ -32,7 +32,7 @@ class Fuser {
     if (!is_free(next) || plan_.ops[next].type != "Lookup") return;
     const Op& lookup = plan_.ops[next];
     ValueId result = lookup.outputs[0];
-    const int axis = channel_axis(op, network_.type(result));
+    const int axis = npu_axis({network_, op}, network_.type(result));
     const auto then = [&](const char* type) {
       std::optional<ByChannel> found = by_channel(plan_.uses.only_consumer(result), type);
       return found && found->axis == axis ? found : std::nullopt;

@@ -15,7 +15,6 @@
 #include "graph/ops/selection.h"
 #include "passes/optimize/steps.h"
 #include "passes/quantize/channel_grids.h"
-#include "passes/quantize/filters.h"
 #include "passes/quantize/grid.h"
 
 namespace npuscope::passes {
@@ -238,7 +237,7 @@ class Lowering {
     if (input == steps_.end() || !npu_refusal({network_, op}).empty() || !is_constant(op.inputs[1]))
       return;
     const Steps& steps = input->second;
-    if (steps.grids.axis != channel_axis(op, network_.type(op.inputs[0]))) return;
+    if (steps.grids.axis != npu_axis({network_, op}, network_.type(op.inputs[0]))) return;
     const auto own = scales_.find(op.inputs[1]);
     const auto [weights, scales] = with_input_scales(
         {network_, op}, own == scales_.end() ? ModelScales() : own->second, steps.grids.scales);

@@ -49,8 +49,8 @@ class InputMoments {
   std::int64_t pending_count_ = 0;
   std::int64_t samples_ = 0;
   std::int64_t frames_ = 0;
-  std::mt19937_64 random_{
-      1};  // NOLINT(cert-*,bugprone-random-generator-seed): results must repeat.
+  // NOLINTNEXTLINE(cert-*,bugprone-random-generator-seed): results must repeat.
+  std::mt19937_64 random_{1};
 };
 
 }  // namespace npuscope::passes

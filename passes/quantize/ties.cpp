@@ -8,7 +8,6 @@
 #include "graph/npu.h"
 #include "graph/ops/selection.h"
 #include "passes/quantize/disjoint_sets.h"
-#include "passes/quantize/filters.h"
 
 namespace npuscope::passes {
 namespace {
@@ -67,7 +66,7 @@ class TieFinder {
       const Op& op = plan_.ops[i];
       if (plan_.has_weights(i)) {
         for (const ValueId id : {op.inputs[0], op.outputs[0]})
-          wishes.emplace_back(id, channel_axis(op, network_.type(id)));
+          wishes.emplace_back(id, npu_axis({network_, op}, network_.type(id)));
       }
       if (!plan_.of_op[i].on_npu || class_of(op) == OpClass::product) continue;
       for (const ValueId input : plan_.feature_inputs(op)) {
